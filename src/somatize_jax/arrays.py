@@ -1,0 +1,74 @@
+"""Array idioms that several kernels share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+
+def to_numpy(values: Any) -> np.ndarray:
+    """A list, or a numpy, JAX, pandas or torch value (on any device, needing grad or not)."""
+    if hasattr(values, "detach"):
+        values = values.detach().cpu()
+        if values.is_floating_point() and values.element_size() < 4:
+            values = values.float()  # numpy has no bfloat16
+    return np.asarray(values)
+
+
+def padded(values: Any, size: int) -> Any:
+    """`values` with zeros added along its first axis up to `size`; on the host if it is concrete."""
+    if len(values) == size:
+        return values
+    shape = (size - len(values), *values.shape[1:])
+    xp: Any = jnp if isinstance(values, jax.core.Tracer) else np
+    return xp.concatenate([values, np.zeros(shape, values.dtype)])
+
+
+def tabulated(function: Callable[[Array], Array], size: int, at: Array) -> Array:
+    """`function(at)` for ints `at` below `size`, through a table when that is less work."""
+    if at.size <= size:
+        return function(at)
+    return look_up(function(jnp.arange(size, dtype=at.dtype)), at)
+
+
+def look_up(table: Array, at: Array) -> Array:
+    """`table[at]` for `at` that is known to be in range, without the code that checks it."""
+    return table.at[at].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def put(table: Array, at: Array, values: Array) -> Array:
+    """`table` with `values` at `at`, which is known to be in range and to have no repeats."""
+    if at.ndim == 0:
+        return lax.dynamic_update_index_in_dim(table, values, at, 0, allow_negative_indices=False)
+    return table.at[at].set(
+        values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
+    )
+
+
+def first_lowest(values: Array) -> Array:
+    """`argmin` along the last axis, which for 64-bit values does not lower with x64 off."""
+    position = jnp.arange(values.shape[-1], dtype=jnp.int32)
+    lowest = values == values.min(axis=-1, keepdims=True)
+    return jnp.where(lowest, position, position[-1]).min(axis=-1)
+
+
+def sortable(values: Array) -> Array:
+    """In a kernel: float64 as int64 in the same order, which XLA sorts several times faster."""
+    return _mirror(lax.bitcast_convert_type(jnp.where(values == 0, 0.0, values), jnp.int64))
+
+
+def unsortable(keys: Array) -> Array:
+    """In a kernel: the float64 that `sortable` made these keys from."""
+    return lax.bitcast_convert_type(_mirror(keys), jnp.float64)
+
+
+def sort(values: Array) -> Array:
+    """In a kernel: float64 without NaN, sorted along the last axis."""
+    return unsortable(lax.sort(sortable(values), is_stable=False))
+
+
+def _mirror(bits: Array) -> Array:
+    return bits ^ ((bits >> 63) & (2**63 - 1))

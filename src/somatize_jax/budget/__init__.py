@@ -1,0 +1,7 @@
+"""How to share steps out over a population."""
+
+from somatize_jax.budget.base import Base
+from somatize_jax.budget.family import Budget
+from somatize_jax.budget.halving import Halving
+
+__all__ = ["Base", "Budget", "Halving"]

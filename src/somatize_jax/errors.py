@@ -1,0 +1,53 @@
+"""What the library raises. Each message gives the fact and the way out."""
+
+
+class SomatizeError(ValueError):
+    """Something was asked that cannot be honoured."""
+
+
+class SeedError(SomatizeError):
+    """That is not a seed."""
+
+
+class GoalError(SomatizeError):
+    """That does not say which way is better, or two goals disagree."""
+
+
+class SpaceError(SomatizeError):
+    """That is not a knob that can be searched, or not a value that it can take."""
+
+
+class ReadError(SomatizeError):
+    """That text is not the name of a point or a scheme."""
+
+
+class SamplesError(SomatizeError):
+    """That is not one label for each sample."""
+
+
+class PartitionError(SomatizeError):
+    """The samples cannot be cut that way."""
+
+
+class SamplerError(SomatizeError):
+    """The sampler cannot be set up or asked that way."""
+
+
+class ScoreError(SomatizeError):
+    """That is not a score, or not a curve of them."""
+
+
+class PrunerError(SomatizeError):
+    """The pruner cannot be set up that way."""
+
+
+class BudgetError(SomatizeError):
+    """Steps cannot be shared out that way."""
+
+
+class SweepError(SomatizeError):
+    """The sweep cannot be run as it was written."""
+
+
+class ResultsError(SomatizeError):
+    """The trials do not hold what was asked for."""

@@ -1,0 +1,35 @@
+"""The sizes past which input is refused, and the capacities that growing input is padded to."""
+
+KNOBS = 4096
+"""Knobs in a space: as many as the Sobol table reaches."""
+
+SAMPLES = 2**31 - 1
+"""Samples in a partition."""
+
+CELLS = 2**32
+"""Entries in one array whose size is a product: folds by samples, trials by knobs or steps."""
+
+LAST_TRIAL = 2**32 - 1
+"""The highest trial index."""
+
+TRIALS = 2**24
+"""Trials in one sweep."""
+
+STEPS = 2**24
+"""Steps in one trial."""
+
+GRID_STEPS = 2**16
+"""Levels that a grid lays over a range."""
+
+
+def capacity(size: int, least: int = 1) -> int:
+    """The padded size that holds `size`, so that growing input compiles only now and then.
+
+    Capacities double up to 65,536. Past that, padding costs more than compiling does, and there
+    are four capacities to each doubling.
+    """
+    size = max(size, least)
+    doubled = 1 << (size - 1).bit_length()
+    if doubled <= 2**16:
+        return doubled
+    return size + -size % (doubled // 8)

@@ -1,0 +1,75 @@
+"""How numbers, strings and options are written in a name, and read back."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from somatize_jax.errors import ReadError
+
+_CONSTANTS = {"None": None, "True": True, "False": False}
+_INT = re.compile(r"[+-]?[0-9]+")
+_FLOAT = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|inf)")
+_SYNTAX = re.compile(r'[,=()"]|^\'')
+_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[,=()"]|[^,=()"]+', re.DOTALL)
+
+
+def number(value: float) -> str:
+    """The shortest digits that read back, with no exponent and no `.0`."""
+    return np.format_float_positional(value, trim="-")
+
+
+def write(value: Any) -> str:
+    """An option or a knob's name. A string is quoted only where bare it would be misread."""
+    if isinstance(value, tuple):
+        return f"({','.join(map(write, value))}{',' * (len(value) == 1)})"
+    if not isinstance(value, str):
+        return repr(value)
+    if not value.isprintable():
+        return json.dumps(value)
+    if value and value == value.strip() and not _SYNTAX.search(value) and _bare(value) is value:
+        return value
+    return json.dumps(value, ensure_ascii=False)
+
+
+def read(text: str) -> Any:
+    """The value that `write` gave as `text`."""
+    text = text.strip()
+    if text.startswith("(") and text.endswith(")"):
+        items = list(split(text[1:-1], ","))
+        return tuple(map(read, items if items[-1].strip() else items[:-1]))
+    if text.startswith('"'):
+        try:
+            return json.loads(text)
+        except json.JSONDecodeError as error:
+            raise ReadError(f"{text} is not a JSON string: {error.msg}.") from None
+    if len(text) > 1 and text[0] == text[-1] == "'":
+        return text[1:-1]
+    return _bare(text)
+
+
+def split(text: str, separator: str) -> Iterator[str]:
+    """The parts of `text` between the separators that stand outside quotes and brackets."""
+    start = depth = 0
+    for token in _TOKEN.finditer(text):
+        depth += (token[0] == "(") - (token[0] == ")")
+        if token[0] == '"' or not 0 <= depth <= 32:
+            break
+        if token[0] == separator and not depth:
+            yield text[start : token.start()]
+            start = token.end()
+    else:
+        if not depth:
+            yield text[start:]
+            return
+    raise ReadError(f"the quotes or brackets do not match in {text[start:][:80]!r}.")
+
+
+def _bare(text: str) -> Any:
+    if _INT.fullmatch(text) and len(text) < 4000:  # Python refuses longer ints
+        return int(text)
+    if _FLOAT.fullmatch(text):
+        return float(text)
+    return _CONSTANTS.get(text, text)

@@ -1,0 +1,25 @@
+"""How to cut the data."""
+
+from somatize_jax.partition.base import Base
+from somatize_jax.partition.family import Partition
+from somatize_jax.partition.fault import Fault
+from somatize_jax.partition.fold import Fold
+from somatize_jax.partition.grouped import Grouped
+from somatize_jax.partition.kfold import KFold
+from somatize_jax.partition.samples import Samples
+from somatize_jax.partition.stratified import Stratified
+from somatize_jax.partition.stratified_grouped import StratifiedGrouped
+from somatize_jax.partition.time_series import TimeSeries
+
+__all__ = [
+    "Base",
+    "Fault",
+    "Fold",
+    "Grouped",
+    "KFold",
+    "Partition",
+    "Samples",
+    "Stratified",
+    "StratifiedGrouped",
+    "TimeSeries",
+]

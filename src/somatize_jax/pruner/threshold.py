@@ -1,0 +1,34 @@
+"""Judging against a constant."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from somatize_jax import scheme, x64
+from somatize_jax.curves import Curves
+from somatize_jax.errors import PrunerError
+from somatize_jax.pruner.base import Base
+from somatize_jax.reason import Kind, Verdicts
+
+
+@scheme.scheme("threshold:lower:{lower}:upper:{upper}")
+class Threshold(Base):
+    """Prunes a latest report that is outside the bounds. With neither, it prunes only NaN."""
+
+    lower: float | None = scheme.real(default=None)
+    upper: float | None = scheme.real(default=None)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.lower is not None and self.upper is not None and self.lower > self.upper:
+            raise PrunerError(
+                f"lower {self.lower} is above upper {self.upper}, which prunes everything. "
+                "Swap them."
+            )
+
+    def _judge(self, mine: Curves, others: Any) -> Verdicts:
+        latest = mine.latest()
+        lower, upper = x64.unpack(self.lower), x64.unpack(self.upper)  # NaN for None
+        outside = (latest < lower) | (latest > upper)
+        bound = jnp.where(latest < lower, lower, upper)
+        return Verdicts.of(Kind.THRESHOLD, outside, mine.lengths, latest, bound, 0)

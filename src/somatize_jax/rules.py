@@ -1,0 +1,71 @@
+"""How a loop scores its trials and ends them: the settings that both loops share."""
+
+import dataclasses
+from typing import Any
+
+from somatize_jax import budget as budgets
+from somatize_jax import check
+from somatize_jax import pruner as pruners
+from somatize_jax.curves import Scoring
+from somatize_jax.errors import BudgetError, PrunerError, SamplerError
+from somatize_jax.goal import Goal, agree
+from somatize_jax.sampler import Grid
+from somatize_jax.space import Space
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """A goal, and the schemes that have been checked to agree with it."""
+
+    goal: Goal
+    scoring: Scoring
+    pruners: tuple[pruners.Base, ...]
+    stops: tuple[pruners.Base, ...]
+    budget: budgets.Base | None
+
+    @classmethod
+    def of(cls, goal: Any, score: Any, pruner: Any, stop: Any, budget: Any) -> "Rules":
+        """The rules as a user gave them."""
+        if not isinstance(budget, budgets.Base | None):
+            raise BudgetError(
+                f'budget= takes a Budget, such as Budget.halving("min"), not {budget!r}.'
+            )
+        stops = _pruners(stop, "stop")
+        scoring = Scoring.read(("best" if stops else "last") if score is None else score)
+        rules = cls(Goal.read(goal), scoring, _pruners(pruner, "pruner"), stops, budget)
+        agree(rules.goal, *rules.judges, budget)
+        return rules
+
+    @property
+    def judges(self) -> tuple[pruners.Base, ...]:
+        """The schemes that look at every report, in the order in which they speak."""
+        return self.pruners + self.stops
+
+
+def trial_count(sampler: Any, space: Space, n_trials: Any, most: int) -> int:
+    """How many trials to run: `n_trials`, or all that the sampler has if that is fewer."""
+    total = sampler.total(space) if hasattr(sampler, "total") else None
+    if n_trials is None:
+        if total is None:
+            raise SamplerError(f"{sampler} never runs out, so give n_trials.")
+        return check.whole(total, f"the number of points of {sampler}", SamplerError, 1, most)
+    n_trials = check.whole(n_trials, "n_trials", SamplerError, 1, most)
+    if total is None:
+        return n_trials
+    if isinstance(sampler, Grid) and sampler.shuffle is None and n_trials < total:
+        raise SamplerError(
+            f"n_trials={n_trials} cuts short a grid of {total:,} points, which in order would not "
+            "move its last knobs. Give the grid shuffle=0, or leave n_trials out."
+        )
+    return min(n_trials, total)
+
+
+def _pruners(given: Any, argument: str) -> tuple[pruners.Base, ...]:
+    schemes = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
+    for scheme in schemes:
+        if not isinstance(scheme, pruners.Base):
+            advice = " A Budget goes in budget=." * isinstance(scheme, budgets.Base)
+            raise PrunerError(
+                f"{argument}= takes a Pruner or a list of them, not {scheme!r}.{advice}"
+            )
+    return schemes

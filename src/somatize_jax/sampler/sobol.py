@@ -1,0 +1,64 @@
+"""The Sobol sequence, with a digital shift."""
+
+import functools
+import importlib.resources
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from somatize_jax import arrays, scheme, splitmix
+from somatize_jax.sampler.sequence import Sequence
+
+_BITS = 32
+_PART = 11  # bits of the index that one table covers
+
+
+@scheme.scheme("sobol:{seed}")
+class Sobol(Sequence):
+    """Covers the space evenly from the first points on, by halving each knob in turn."""
+
+    seed: splitmix.Seed = scheme.seed()
+
+    def _constants(self, knobs: range) -> tuple[np.ndarray, np.ndarray]:
+        return np.array(knobs, np.uint32), np.array(
+            [_directions(knob) for knob in knobs], np.uint32
+        )
+
+    def _units(self, constants: tuple[Array, Array], index: Array) -> Array:
+        knob, directions = constants  # [knobs], [knobs, bits]
+        bits = splitmix.output(splitmix.stream(splitmix.state(self.seed), knob), 0).astype(
+            jnp.uint32
+        )
+        gray = index[..., 0] ^ (index[..., 0] >> 1)
+        for start in range(0, _BITS, _PART):
+            combine = functools.partial(_combine, directions[:, start : start + _PART])
+            bits ^= arrays.tabulated(combine, 2**_PART, (gray >> start) % 2**_PART)
+        return bits.astype(jnp.float64) * 2.0**-_BITS
+
+
+def _combine(directions: Array, bits: Array) -> Array:
+    """For each knob, the xor of the directions that the set bits pick: `[..., knobs]`."""
+    picked = (bits[..., None, None] >> jnp.arange(directions.shape[-1], dtype=jnp.uint32)) & 1
+    return lax.reduce_xor(picked * directions, (picked.ndim - 1,))
+
+
+@functools.cache
+def _directions(knob: int) -> list[int]:
+    """A knob's direction numbers, by the recurrence that its polynomial spells."""
+    odd = [1] * _BITS
+    if knob:
+        polynomial, *odd = map(int, _table()[knob - 1].split())
+        degree = len(odd)
+        while len(odd) < _BITS:
+            number = odd[-degree]
+            for back in range(1, degree + 1):
+                number ^= (polynomial >> (degree - back) & 1) * odd[-back] << back
+            odd.append(number)
+    return [number << (_BITS - 1 - bit) for bit, number in enumerate(odd)]
+
+
+@functools.cache
+def _table() -> list[str]:
+    text = importlib.resources.files(__package__).joinpath("joe_kuo.txt").read_text("ascii")
+    return [line for line in text.splitlines() if not line.startswith("#")]

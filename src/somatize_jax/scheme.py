@@ -1,0 +1,204 @@
+"""What every sampler, partition, pruner and budget is: a frozen dataclass that is a pytree.
+
+A scheme declares its fields with the functions here, and its name as a pattern:
+
+    @scheme("timeseries:{k}[:gap:{gap}]")
+    class TimeSeries(Base):
+        k: int = count(1, static=True)
+        gap: int = count(0, default=0)
+
+Checking, the pytree, the name, reading the name, equality and hashing all follow from those. A
+bracketed part of the name is left out when its field has its default.
+
+On the host a field holds the Python value. In a kernel it holds that value's leaf: a key for a
+seed, a pair for a real, an int32 for a count and the sign for a goal.
+"""
+
+import abc
+import dataclasses
+import functools
+import math
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+
+import jax
+import numpy as np
+
+from somatize_jax import check, name, splitmix, x64
+from somatize_jax.errors import ReadError, SomatizeError
+from somatize_jax.goal import Goal
+
+_REQUIRED: Any = dataclasses.MISSING
+
+
+class _Codec(NamedTuple):
+    accept: Callable[[Any, str, type[SomatizeError]], Any]  # what was typed -> the value
+    encode: Callable[[Any], Any] | None  # the value -> its leaf; None for a static field
+    decode: Callable[[np.ndarray], Any]  # a concrete leaf -> the value
+    shape: tuple[int, ...] = ()  # of the leaf of one scheme
+
+
+def _field(default: Any, codec: _Codec) -> Any:
+    return dataclasses.field(default=default, metadata={"codec": codec})
+
+
+def count(
+    low: int, high: int = 2**31 - 1, *, default: Any = _REQUIRED, static: bool = False
+) -> Any:
+    """A whole number. Only one that fixes a shape should be `static`."""
+
+    def accept(value: Any, what: str, error: type[SomatizeError]) -> int:
+        return check.whole(value, what, error, low, high)
+
+    return _field(default, _Codec(accept, None if static else np.int32, int))
+
+
+def real(low: float = -math.inf, high: float = math.inf, *, default: Any = _REQUIRED) -> Any:
+    """A float64. If the default is None it may be None, which a kernel sees as NaN."""
+
+    def accept(value: Any, what: str, error: type[SomatizeError]) -> float | None:
+        return None if value is default is None else check.real(value, what, error, low, high)
+
+    def decode(leaf: np.ndarray) -> float | None:
+        value = float(x64.from_pairs(leaf))
+        return None if math.isnan(value) else value
+
+    return _field(default, _Codec(accept, x64.to_pairs, decode, (2,)))
+
+
+def seed(*, default: int | None = 0) -> Any:
+    """A seed or a key. If the default is None it may be None, which a kernel sees as None."""
+
+    def accept(value: Any, *_: Any) -> Any:
+        return None if value is default is None else _from_leaf(codec, splitmix.key(value))
+
+    def encode(value: int | None) -> Any:
+        return None if value is None else splitmix.key(value)
+
+    codec = _Codec(accept, encode, splitmix.seed, (2,))
+    return _field(default, codec)
+
+
+def direction() -> Any:
+    """A goal."""
+
+    def decode(leaf: np.ndarray) -> Goal:
+        return Goal.MIN if leaf > 0 else Goal.MAX
+
+    codec = _Codec(lambda value, *_: Goal.read(value), lambda goal: np.int32(goal.sign), decode)
+    return _field(_REQUIRED, codec)
+
+
+class Scheme:
+    """The part that the four families share."""
+
+    _error: ClassVar[type[SomatizeError]]
+    _pattern: ClassVar[str]
+    _codecs: ClassVar[dict[str, _Codec]]
+
+    def __post_init__(self) -> None:
+        for field, codec in self._codecs.items():
+            what = f"{self._pattern.split(':')[0]}'s {field}"
+            vars(self)[field] = codec.accept(getattr(self, field), what, self._error)
+
+    def __str__(self) -> str:
+        return self._name
+
+    def __repr__(self) -> str:
+        fields = (f"{field}={_literal(getattr(self, field))}" for field in self._codecs)
+        return f"{type(self).__name__}({', '.join(fields)})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Scheme) and self._name == other._name
+
+    def __hash__(self) -> int:
+        return hash(self._name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field) for field in self._codecs)
+
+    @functools.cached_property
+    def _name(self) -> str:
+        def optional(part: re.Match[str]) -> str:
+            return "" if words[part[2]] == _word(getattr(type(self), part[2])) else part[1]
+
+        words = {field: _word(getattr(self, field)) for field in self._codecs}
+        return re.sub(r"\[([^{]*\{(\w+)\})\]", optional, self._pattern).format(**words)
+
+    @functools.cached_property
+    def _flat(self) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
+        leaves, static = [], []
+        for field, codec in self._codecs.items():
+            value = getattr(self, field)
+            if codec.encode is None:
+                static.append(value)
+            else:
+                leaves.append(value if hasattr(value, "shape") else codec.encode(value))
+        return tuple(leaves), tuple(static)
+
+    @classmethod
+    def _unflatten(cls, static: tuple[Any, ...], leaves: Iterable[Any]) -> "Scheme":
+        self = object.__new__(cls)
+        vars(self)["_flat"] = flat = (tuple(leaves), static)
+        leaf, fixed = map(iter, flat)
+        for field, codec in cls._codecs.items():
+            vars(self)[field] = _from_leaf(codec, next(leaf)) if codec.encode else next(fixed)
+        return self
+
+
+class Family(abc.ABC):  # noqa: B024
+    """A facade of named constructors. Its schemes are registered, so `isinstance` knows them."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        names = [name for name in vars(type(self)) if not name.startswith("_")]
+        raise TypeError(f"make a {type(self).__name__} with one of its constructors: {names}.")
+
+
+S = TypeVar("S", bound=Scheme)
+
+
+@dataclass_transform(frozen_default=True)
+def scheme(pattern: str) -> Callable[[type[S]], type[S]]:
+    """Make a class a frozen dataclass and a pytree, whose name follows `pattern`."""
+
+    def decorate(cls: type[S]) -> type[S]:
+        dataclasses.dataclass(frozen=True, eq=False, repr=False)(cls)
+        fields = dataclasses.fields(cls)  # type: ignore[arg-type]
+        cls._pattern = pattern
+        cls._codecs = {field.name: field.metadata["codec"] for field in fields}
+        jax.tree_util.register_pytree_node(cls, lambda self: self._flat, cls._unflatten)
+        return cls
+
+    return decorate
+
+
+def read(text: str, *types: type[S]) -> S:
+    """The scheme, of one of `types`, that `text` is the name of."""
+    tidy = ":".join(part.strip() for part in str(text).lower().replace("_", "-").split(":"))
+    for cls in types:
+        pattern = cls._pattern.replace("[", "(?:").replace("]", ")?")
+        if found := re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>[^:]+)", pattern), tidy):
+            words = {field: word for field, word in found.groupdict().items() if word}
+            try:
+                return cls(**{f: None if w == "none" else name.read(w) for f, w in words.items()})
+            except SomatizeError as error:
+                raise ReadError(f"cannot read {text!r}: {error}") from None
+    forms = ", ".join(cls._pattern for cls in types)
+    raise ReadError(f"cannot read {text!r}. A name has one of these forms: {forms}.")
+
+
+def _from_leaf(codec: _Codec, leaf: Any) -> Any:
+    """The Python value of one scheme's concrete leaf. Traced and stacked leaves stay arrays."""
+    concrete = isinstance(leaf, jax.Array | np.ndarray | np.generic) and not x64.traced(leaf)
+    return codec.decode(np.asarray(leaf)) if concrete and leaf.shape == codec.shape else leaf
+
+
+def _word(value: Any) -> str:
+    if value is None:
+        return "none"
+    return name.number(value) if isinstance(value, float) else str(value)
+
+
+def _literal(value: Any) -> str:
+    return repr(str(value) if isinstance(value, Goal) else value)

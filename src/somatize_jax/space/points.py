@@ -1,0 +1,143 @@
+"""A batch of configurations, as arrays."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from somatize_jax import x64
+from somatize_jax.errors import SpaceError
+from somatize_jax.space import scale
+from somatize_jax.space.point import Point
+from somatize_jax.space.slot import Layout
+
+
+class Drawn(NamedTuple):
+    """The leaves of a batch. Each begins with the batch's axes, so a batch can be vmapped over."""
+
+    numbers: x64.Pairs  # [..., knobs, 2]
+    active: Any  # bool[..., knobs]
+    valid: Any  # bool[...]
+
+
+class Points:
+    """Points along any number of axes, none included. A pytree."""
+
+    def __init__(self, layout: Layout, drawn: Drawn) -> None:
+        self.layout = layout
+        self.drawn = drawn
+
+    @classmethod
+    def at(cls, layout: Layout, numbers: Array, valid: Array) -> "Points":
+        """In a kernel: the points at `numbers[..., knobs]`. One that is not valid is all NaN."""
+        valid = jnp.broadcast_to(valid, numbers.shape[:-1])
+        active = scale.active(layout, numbers) & valid[..., None]
+        return cls(
+            layout, Drawn(x64.pack(jnp.where(valid[..., None], numbers, jnp.nan)), active, valid)
+        )
+
+    @classmethod
+    def stack(cls, layout: Layout, points: Sequence[Point]) -> "Points":
+        """On the host: points of one space as a batch."""
+        numbers = np.array([point.numbers for point in points]).reshape(len(points), len(layout))
+        active = ~np.isnan(numbers)
+        pairs = x64.to_pairs(np.where(active, numbers, 0))
+        return cls(layout, Drawn(pairs, active, np.ones(len(points), bool)))
+
+    @property
+    def valid(self) -> Any:
+        """Which rows hold a point. The rest are past a grid's end, or were asked for wrongly."""
+        return self.drawn.valid
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The batch's axes."""
+        return tuple(self.valid.shape)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise TypeError("a single point has no length.")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Point | None]:
+        return map(self.point, range(len(self)))
+
+    def __repr__(self) -> str:
+        return f"Points({list(self.layout.positions)}, shape={getattr(self.valid, 'shape', None)})"
+
+    def __getitem__(self, knob: str) -> Any:
+        """A knob's values. Where it is inactive they mean nothing: see `active`."""
+        position = self.layout.position(knob)
+        slot = self.layout[position]
+        dtype = slot.dtype()
+        if slot.kind != "choice" and dtype is not None:
+            return self._column(position, dtype)
+        chosen = self.index(knob)
+        if dtype is not None:
+            options = np.array(slot.options, dtype)
+            if x64.traced(chosen):
+                return jnp.asarray(options)[chosen]
+            return jax.device_put(options[np.asarray(chosen)])
+        if x64.traced(chosen):
+            raise SpaceError(
+                f"the options of {knob!r} are not numbers, so a trace cannot hold them. "
+                f"Use points.index({knob!r}), with lax.switch or an array of your own."
+            )
+        return np.fromiter(slot.options, object)[np.asarray(chosen)]
+
+    def index(self, knob: str) -> Array:
+        """The positions of a choice's chosen options."""
+        position = self.layout.position(knob)
+        if self.layout[position].kind != "choice":
+            raise SpaceError(f"knob {knob!r} is not a choice. Read it as points[{knob!r}].")
+        return self._column(position, np.dtype(np.int32))
+
+    def active(self, knob: str) -> Any:
+        """Where a knob exists."""
+        position = self.layout.position(knob)
+        return self.drawn.active[..., position] if self.layout[position].when else self.valid
+
+    def point(self, *at: int) -> Point | None:
+        """One row at full precision, exactly as `ask` gives it: None if it is not valid."""
+        if len(at) != len(self.shape):
+            raise SpaceError(
+                f"points of shape {self.shape} need {len(self.shape)} indices, not {at}."
+            )
+        row = self._row(tuple(map(operator.index, at)))
+        return Point(self.layout, masked(row).tolist()) if row.valid else None
+
+    def _column(self, position: int, dtype: np.dtype) -> Array:
+        pairs = self.drawn.numbers
+        return x64.narrow(
+            (pairs if x64.traced(pairs) else np.asarray(pairs))[..., position, :], dtype
+        )
+
+    def _row(self, at: tuple[int, ...]) -> Drawn:
+        if x64.traced(self.drawn):
+            raise SpaceError("a Point holds Python values, so it cannot be read under a trace.")
+        return Drawn(*(np.asarray(leaf)[at] for leaf in self.drawn))
+
+
+def masked(drawn: Drawn) -> np.ndarray:
+    """On the host: float64 `[..., knobs]`, with NaN for the inactive knobs."""
+    return np.where(drawn.active, x64.from_pairs(drawn.numbers), np.nan)
+
+
+P = TypeVar("P", bound=Points)
+
+
+def register(cls: type[P]) -> type[P]:
+    """Make a kind of batch a pytree, which comes out of any transformation as plain `Points`."""
+    jax.tree_util.register_pytree_node(
+        cls,
+        lambda points: (tuple(points.drawn), points.layout),
+        lambda layout, leaves: Points(layout, Drawn(*leaves)),
+    )
+    return cls
+
+
+register(Points)

@@ -1,0 +1,90 @@
+"""From a unit draw to a knob's number. Everything here runs inside a kernel.
+
+Knobs lie along the last axis, and are all worked at once, so a kernel's size does not grow with
+their count.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from somatize_jax import exact, x64
+from somatize_jax.space.knob import Row
+from somatize_jax.space.slot import Layout, Slot
+
+
+class Forms(NamedTuple):
+    """Which formulas apply to which knobs."""
+
+    discrete: tuple[bool, ...]
+    logarithmic: tuple[bool, ...]
+    reverse: tuple[bool, ...]
+
+    @classmethod
+    def of(cls, slots: Iterable[Slot]) -> "Forms":
+        """The forms of some slots."""
+        flags = [(s.discrete, s.scale != "linear", s.scale == "reverse_log") for s in slots]
+        return cls(*zip(*flags, strict=True))
+
+
+def rows(table: x64.Pairs) -> Row:
+    """A space's table as a `Row` of `float64[knobs]`."""
+    return Row(*x64.unpack(table).T)
+
+
+def pick(flags: Iterable[bool], then: Callable[[], Array], otherwise: Array) -> Array:
+    """`then()` for the flagged knobs and `otherwise` for the rest, compiling only what is used."""
+    mask = np.array(flags)
+    if not mask.any():
+        return otherwise
+    return then() if mask.all() else jnp.where(mask, then(), otherwise)
+
+
+def from_unit(forms: Forms, row: Row, units: Array) -> Array:
+    """The numbers at `units`, each in [0, 1)."""
+    along = exact.times(pick(forms.reverse, lambda: 1 - units, units), row.span)
+    position = row.start + along
+
+    def logarithmic() -> Array:
+        value = exact.exp(position)
+        return mirrored(forms, row, pick(forms.discrete, lambda: jnp.floor(value), value))
+
+    linear = pick(
+        forms.discrete, lambda: level(row, jnp.minimum(jnp.floor(along), row.span - 1)), position
+    )
+    return clamp(row, pick(forms.logarithmic, logarithmic, linear))
+
+
+def level(row: Row, position: Array) -> Array:
+    """The number of a linear knob's level. Dividing whole numbers once makes it the decimal one."""
+    return exact.over(row.start + exact.times(position, row.stride), row.denominator)
+
+
+def mirrored(forms: Forms, row: Row, numbers: Array) -> Array:
+    """Numbers on a log scale, seen from the other end for the knobs whose scale is reversed."""
+    return pick(forms.reverse, lambda: row.low + row.high - clamp(row, numbers), numbers)
+
+
+def clamp(row: Row, numbers: Array) -> Array:
+    """Numbers held to their ranges, which rounding can leave: `floor(exp(ln 5))` is 4."""
+    return jnp.clip(numbers, row.low, row.high)
+
+
+def active(layout: Layout, numbers: Array) -> Array:
+    """Which knobs exist at `numbers`: those whose parents exist and have a value they ask for."""
+    conditional = [position for position, slot in enumerate(layout) if slot.when]
+    if not conditional:
+        return jnp.ones(numbers.shape, bool)
+    needs: list[frozenset[tuple[int, tuple[float, ...]]]] = []  # with the ancestors' conditions
+    for slot in layout:
+        needs.append(frozenset(slot.when).union(*(needs[parent] for parent, _ in slot.when)))
+    conditions = sorted(frozenset().union(*needs))
+    width = max(len(allowed) for _, allowed in conditions)
+    allowed = np.array([np.resize(allowed, width) for _, allowed in conditions])
+    parents = np.array([parent for parent, _ in conditions])
+    broken = (numbers[..., parents, None] != allowed).all(axis=-1)  # [..., conditions]
+    needed = np.array([[condition in need for condition in conditions] for need in needs])
+    return ~(broken[..., None, :] & needed).any(axis=-1)

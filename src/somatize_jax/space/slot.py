@@ -1,0 +1,113 @@
+"""The part of a knob that fixes a kernel's shape, and so is static: all but its bounds."""
+
+import dataclasses
+import functools
+from collections.abc import Iterator
+from typing import Any, Literal
+
+import numpy as np
+
+from somatize_jax import name, x64
+from somatize_jax.errors import SpaceError
+
+Kind = Literal["real", "int", "choice"]
+Scale = Literal["linear", "log", "reverse_log"]
+Condition = tuple[int, tuple[float, ...]]
+"""The position of a parent knob, and the numbers of it for which its child is active."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Slot:
+    """A knob's name and kind.
+
+    Kernels hold each value as a float64, called its number: a real or an int is itself, and an
+    option is its position.
+    """
+
+    name: str
+    kind: Kind
+    scale: Scale = "linear"
+    stepped: bool = False
+    wide: bool = False  # an int whose range does not fit in int32
+    options: tuple[Any, ...] = dataclasses.field(default=(), compare=False)
+    # Options compare by their names, which tell 1 from 1.0 and True.
+    option_names: tuple[str, ...] = ()
+    when: tuple[Condition, ...] = ()
+
+    @property
+    def discrete(self) -> bool:
+        """Whether its values can be listed."""
+        return self.kind != "real" or self.stepped
+
+    @functools.cached_property
+    def numeric(self) -> bool:
+        """Whether every value is an int or a float."""
+        return all(type(option) in (int, float) for option in self.options)
+
+    def value(self, number: float) -> Any:
+        """The Python value that a number stands for."""
+        if self.kind == "real":
+            return number
+        return int(number) if self.kind == "int" else self.options[int(number)]
+
+    def write(self, value: Any) -> str:
+        """A value as it stands in a point's name."""
+        return name.number(value) if self.kind == "real" else name.write(value)
+
+    def dtype(self) -> np.dtype | None:
+        """The dtype of a column of values, or None if an array cannot hold them."""
+        types = {type(option) for option in self.options}
+        if types == {bool}:
+            return np.dtype(bool)
+        if not self.numeric:
+            return None
+        if self.kind == "real" or float in types:
+            return x64.widest(float)
+        dtype = x64.widest(int)
+        bits = np.iinfo(dtype)
+        if (self.wide and bits.bits < 64) or not all(
+            bits.min <= o <= bits.max for o in self.options
+        ):
+            raise SpaceError(
+                f"knob {self.name!r} has values that do not fit in {dtype}. "
+                "Turn on jax_enable_x64, or read whole points with point(i) or ask."
+            )
+        return dtype
+
+
+class Layout:
+    """The slots of a space, in order."""
+
+    def __init__(self, slots: tuple[Slot, ...]) -> None:
+        self.slots = slots
+
+    def __iter__(self) -> Iterator[Slot]:
+        return iter(self.slots)
+
+    def __len__(self) -> int:
+        return len(self.slots)
+
+    def __getitem__(self, position: int) -> Slot:
+        return self.slots[position]
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Layout) and self.slots == other.slots)
+
+    def __hash__(self) -> int:
+        return len(self.slots)
+
+    @functools.cached_property
+    def positions(self) -> dict[str, int]:
+        """Each knob's position, by its name."""
+        return {slot.name: position for position, slot in enumerate(self.slots)}
+
+    @functools.cached_property
+    def parents(self) -> frozenset[int]:
+        """The positions of the knobs that some `when=` names."""
+        return frozenset(parent for slot in self.slots for parent, _ in slot.when)
+
+    def position(self, knob: str) -> int:
+        """A knob's position, or an error that lists the knobs."""
+        if knob not in self.positions:
+            raise SpaceError(f"there is no knob {knob!r}. The knobs are {list(self.positions)}.")
+        return self.positions[knob]

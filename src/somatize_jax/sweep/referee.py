@@ -1,0 +1,50 @@
+"""Putting a sweep's curves to its pruners and its budget, and writing down what they say."""
+
+import numpy as np
+
+from somatize_jax import curves, limits
+from somatize_jax.pruner import base as pruning
+from somatize_jax.reason import Verdicts
+from somatize_jax.rules import Rules
+from somatize_jax.state import State
+from somatize_jax.sweep.ledger import Ledger
+
+
+class Referee:
+    """Judges the trials of one wave against those of the waves before it."""
+
+    def __init__(self, rules: Rules, ledger: Ledger) -> None:
+        self._rules, self._ledger = rules, ledger
+        others = None
+        if any(judge.compares for judge in rules.judges):
+            completed = ledger.where(State.COMPLETED)
+            shape = limits.capacity(len(completed), 128), ledger.curves.shape[1]
+            others = curves.padded(ledger.curves[completed], ledger.lengths[completed], shape)
+        self._digests = [
+            pruning.digest.on_host(judge, others) if others and judge.compares else None
+            for judge in rules.judges
+        ]
+
+    def judge(self, trials: np.ndarray, reports: int, room: int) -> None:
+        """End those of at most `room` trials that a pruner or `stop=` objects to."""
+        rules, ledger = self._rules, self._ledger
+        shape = limits.capacity(room), limits.capacity(reports, pruning.REPORTS)
+        mine = curves.padded(ledger.curves[trials, :reports], reports, shape)
+        for number, (judge, digest) in enumerate(zip(rules.judges, self._digests, strict=True)):
+            state = State.PRUNED if number < len(rules.pruners) else State.COMPLETED
+            self._end(trials, pruning.judge.on_host(judge, mine, digest), state)
+
+    def cut(self, bracket: np.ndarray, rung: int) -> None:
+        """End the running trials that are not among the best of their bracket at a rung."""
+        rules, ledger = self._rules, self._ledger
+        assert rules.budget is not None
+        field = bracket[ledger.lengths[bracket] >= rung]
+        scores = rules.scoring.of(ledger.curves[field, :rung], rules.goal)
+        self._end(field, rules.budget.cut(scores, rung, len(bracket)), State.PRUNED)
+
+    def _end(self, trials: np.ndarray, verdicts: Verdicts, state: State) -> None:
+        running = self._ledger.states[trials] == State.RUNNING.code
+        guilty = np.flatnonzero(running & (np.asarray(verdicts.code)[: len(trials)] != 0))
+        if len(guilty):
+            reasons = Verdicts(*(np.asarray(leaf)[guilty] for leaf in verdicts))
+            self._ledger.end(trials[guilty], state, reasons)
