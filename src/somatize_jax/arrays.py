@@ -8,6 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+LAST = 2**63 - 1
+"""The `sortable` key that comes after all others. As a float it is NaN."""
+
 
 def to_numpy(values: Any) -> np.ndarray:
     """A list, or a numpy, JAX, pandas or torch value (on any device, needing grad or not)."""
@@ -19,7 +22,7 @@ def to_numpy(values: Any) -> np.ndarray:
 
 
 def padded(values: Any, size: int) -> Any:
-    """`values` with zeros added along its first axis up to `size`; on the host if it is concrete."""
+    """`values` padded with zeros to `size` along its first axis; on the host if concrete."""
     if len(values) == size:
         return values
     shape = (size - len(values), *values.shape[1:])
@@ -71,4 +74,4 @@ def sort(values: Array) -> Array:
 
 
 def _mirror(bits: Array) -> Array:
-    return bits ^ ((bits >> 63) & (2**63 - 1))
+    return bits ^ ((bits >> 63) & LAST)

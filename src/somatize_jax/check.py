@@ -40,6 +40,8 @@ def real(
     value = plain(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or value != value:
         raise error(f"{what} must be a number, not {value!r}.")
+    if isinstance(value, int) and value.bit_length() > 1023:
+        raise error(f"{what} is too large for a float.")
     if not low <= value <= high:  # type: ignore[operator]
         raise error(f"{what} must be from {low:g} to {high:g}, not {value!r}.")
     return float(value) + 0.0  # adding zero turns -0.0 into 0.0, so that equal settings name alike

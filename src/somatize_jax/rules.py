@@ -5,7 +5,7 @@ from typing import Any
 
 from somatize_jax import budget as budgets
 from somatize_jax import check
-from somatize_jax import pruner as pruners
+from somatize_jax import pruner as pruning
 from somatize_jax.curves import Scoring
 from somatize_jax.errors import BudgetError, PrunerError, SamplerError
 from somatize_jax.goal import Goal, agree
@@ -19,8 +19,8 @@ class Rules:
 
     goal: Goal
     scoring: Scoring
-    pruners: tuple[pruners.Base, ...]
-    stops: tuple[pruners.Base, ...]
+    pruners: tuple[pruning.Base, ...]
+    stops: tuple[pruning.Base, ...]
     budget: budgets.Base | None
 
     @classmethod
@@ -37,7 +37,7 @@ class Rules:
         return rules
 
     @property
-    def judges(self) -> tuple[pruners.Base, ...]:
+    def judges(self) -> tuple[pruning.Base, ...]:
         """The schemes that look at every report, in the order in which they speak."""
         return self.pruners + self.stops
 
@@ -60,10 +60,10 @@ def trial_count(sampler: Any, space: Space, n_trials: Any, most: int) -> int:
     return min(n_trials, total)
 
 
-def _pruners(given: Any, argument: str) -> tuple[pruners.Base, ...]:
+def _pruners(given: Any, argument: str) -> tuple[pruning.Base, ...]:
     schemes = () if given is None else tuple(given) if isinstance(given, list | tuple) else (given,)
     for scheme in schemes:
-        if not isinstance(scheme, pruners.Base):
+        if not isinstance(scheme, pruning.Base):
             advice = " A Budget goes in budget=." * isinstance(scheme, budgets.Base)
             raise PrunerError(
                 f"{argument}= takes a Pruner or a list of them, not {scheme!r}.{advice}"

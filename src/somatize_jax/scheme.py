@@ -20,7 +20,7 @@ import functools
 import math
 import re
 from collections.abc import Callable, Iterable
-from typing import Any, ClassVar, NamedTuple, TypeVar, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 
 import jax
 import numpy as np
@@ -110,7 +110,7 @@ class Scheme:
         return f"{type(self).__name__}({', '.join(fields)})"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Scheme) and self._name == other._name
+        return self is other or (isinstance(other, Scheme) and self._name == other._name)
 
     def __hash__(self) -> int:
         return hash(self._name)
@@ -138,7 +138,7 @@ class Scheme:
         return tuple(leaves), tuple(static)
 
     @classmethod
-    def _unflatten(cls, static: tuple[Any, ...], leaves: Iterable[Any]) -> "Scheme":
+    def _unflatten(cls, static: tuple[Any, ...], leaves: Iterable[Any]) -> Self:
         self = object.__new__(cls)
         vars(self)["_flat"] = flat = (tuple(leaves), static)
         leaf, fixed = map(iter, flat)

@@ -13,6 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from somatize_jax import compiler
+
 P = ParamSpec("P")
 R = TypeVar("R")
 
@@ -34,6 +36,11 @@ class Kernel(Generic[P, R]):
                 return function(*args, **kwargs)
 
         self._jitted = jax.jit(scoped, static_argnames=static)
+        self._with_effort = functools.cache(
+            lambda effort: jax.jit(
+                scoped, static_argnames=static, compiler_options=compiler.options(effort)
+            )
+        )
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run where the caller runs, under any trace."""
@@ -41,19 +48,20 @@ class Kernel(Generic[P, R]):
 
     def on_host(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run now, on the CPU device, which leaves an accelerator's memory to the user."""
-        with jax.default_device(host()), jax.core.eval_context():
-            return self._jitted(*args, **kwargs)
+        return self._now("quick", args, kwargs)
+
+    def briefly(self, *args: P.args, **kwargs: P.kwargs) -> R:
+        """`on_host`, for so little work in all that optimising the code would not pay."""
+        return self._now("least", args, kwargs)
+
+    def _now(self, effort: compiler.Effort, args: Any, kwargs: Any) -> R:
+        with jax.default_device(compiler.host()), jax.core.eval_context():
+            return self._with_effort(effort)(*args, **kwargs)
 
 
 def kernel(*static: str) -> Callable[[Callable[P, R]], Kernel[P, R]]:
     """Make a function a `Kernel`. `static` names the arguments that fix a shape."""
     return lambda function: Kernel(function, static)
-
-
-@functools.cache
-def host() -> Any:
-    """The CPU device, found on first use so that importing starts no backend."""
-    return jax.local_devices(backend="cpu")[0]
 
 
 def traced(*trees: Any) -> bool:

@@ -86,23 +86,23 @@ class Base(scheme.Scheme):
         return self.cut(scoring.of(field, self.goal), rung).reason((index < trial).sum())
 
     def cut(self, scores: np.ndarray, rung: int, room: int = 0) -> Verdicts:
-        """On the host: verdicts on the scores at a rung, padded to a capacity of at least `room`."""
+        """On the host: verdicts on the scores at a rung, padded to hold at least `room`."""
         size = limits.capacity(len(scores), max(room, 1024))
         pairs = x64.to_pairs(arrays.padded(scores, size))
-        return _cut.on_host(self, pairs, np.arange(size) < len(scores), np.int32(rung))
+        return _cut.briefly(self, pairs, np.arange(size) < len(scores), np.int32(rung))
 
 
 def _rank(budget: Base, scores: Array, reached: Array) -> tuple[Array, Array, Array]:
     """Who is among the best `max(1, n // factor)`; the last score that is; and `n`."""
     reached = jnp.broadcast_to(reached, scores.shape).astype(bool)
     eligible = reached & ~jnp.isnan(scores)
-    keys = arrays.sortable(jnp.where(eligible, loss(budget.goal, scores), jnp.inf))
+    keys = jnp.where(eligible, arrays.sortable(loss(budget.goal, scores)), arrays.LAST)
+    index = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
     n = reached.sum(axis=-1, keepdims=True, dtype=jnp.int32)
     places = jnp.maximum(lax.div(n, budget.factor), 1)
-    bar = jnp.take_along_axis(lax.sort(keys, is_stable=False), places - 1, -1, mode="clip")
-    ahead, tied = keys < bar, eligible & (keys == bar)
-    left = places - ahead.sum(axis=-1, keepdims=True, dtype=jnp.int32)
-    goes_on = ahead | (tied & (jnp.cumsum(tied, axis=-1, dtype=jnp.int32) <= left))
+    ranked = lax.sort((keys, index), num_keys=2, is_stable=False)
+    bar, last = (jnp.take_along_axis(column, places - 1, -1, mode="clip") for column in ranked)
+    goes_on = eligible & ((keys < bar) | ((keys == bar) & (index <= last)))
     return goes_on, loss(budget.goal, arrays.unsortable(bar)), n
 
 

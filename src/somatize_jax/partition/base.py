@@ -13,7 +13,7 @@ from somatize_jax import limits, x64
 from somatize_jax.errors import PartitionError, SamplesError
 from somatize_jax.lazy import Lazy
 from somatize_jax.partition.fault import Fault, Need, refuse
-from somatize_jax.partition.fold import Fold
+from somatize_jax.partition.fold import Fold, of_indices
 from somatize_jax.partition.samples import Padded, Samples
 from somatize_jax.scheme import Scheme
 
@@ -104,7 +104,7 @@ class Base(Scheme):
 
 def _fold(held_out: np.ndarray, fold: int) -> Fold:
     test = held_out == fold
-    return Fold((~test).nonzero()[0], test.nonzero()[0])
+    return of_indices((~test).nonzero()[0], test.nonzero()[0])
 
 
 def _checked(partition: Base, samples: Padded) -> tuple[Array, Array]:

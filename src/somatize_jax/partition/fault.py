@@ -36,8 +36,8 @@ _MESSAGES = {
     "{fewer}use finer groups.",
     Fault.CLASS_IN_FEW_GROUPS: "class {name} lies in {has} groups, fewer than the {k} folds. "
     "{fewer}merge rare classes.",
-    Fault.GAP_TOO_WIDE: "a gap of {gap} leaves nothing of the {has} samples before the first of "
-    "the {k} test sets. Use gap <= {widest}, or fewer folds.",
+    Fault.GAP_TOO_WIDE: "a gap of {needs} leaves nothing of the {first} samples before the "
+    "first of the {k} test sets. Use gap <= {has}, or fewer folds.",
 }
 
 
@@ -52,7 +52,6 @@ def refuse(need: Need, k: int, samples: Samples) -> None:
                 needs=needs,
                 name=samples.class_name(code),
                 fewer=f"Use k <= {has}, or " if has > 1 else "No k will do: ",
-                gap=needs - 1,
-                widest=has - 1,
+                first=has + 1,
             )
         )

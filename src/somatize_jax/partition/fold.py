@@ -14,7 +14,7 @@ from somatize_jax.errors import PartitionError
 class Fold(tuple[Any, Any]):
     """`(train, test)`: ascending indices from `folds`, or bool masks from `masks`. A pytree."""
 
-    largest: int | None
+    largest: int | None = None
     """For masks, the size of the largest training set. It is static, and fixes `batches`' shape."""
 
     def __new__(cls, train: Any, test: Any, largest: int | None = None) -> "Fold":
@@ -56,6 +56,11 @@ class Fold(tuple[Any, Any]):
         return _batches(self.train, splitmix.key(key), largest, size, x64.widest(float))
 
 
+def of_indices(train: np.ndarray, test: np.ndarray) -> Fold:
+    """A fold of indices, with none of the work that masks need."""
+    return tuple.__new__(Fold, (train, test))
+
+
 def _unflatten(largest: int | None, masks: tuple[Any, Any]) -> Fold:
     fold = tuple.__new__(Fold, masks)
     fold.largest = largest
@@ -72,7 +77,9 @@ def _batches(
     count = -(-largest // size)
 
     def epoch(train: Array, key: Array) -> tuple[Array, Array]:
-        rows = jnp.flatnonzero(train, size=largest).astype(jnp.int32)
+        place = jnp.where(train, jnp.cumsum(train, dtype=jnp.int32) - 1, largest)
+        sample = jnp.arange(len(train), dtype=jnp.int32)
+        rows = jnp.zeros(largest, jnp.int32).at[place].set(sample, mode="drop")
         n = train.sum(dtype=jnp.int32)
         order = permutation.places(splitmix.state(key), n, largest)
         # Rows are dealt to the batches like cards, so no batch is all padding.

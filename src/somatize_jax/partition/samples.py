@@ -1,5 +1,6 @@
 """How many samples there are, and what is known of each."""
 
+import functools
 from typing import Any, NamedTuple
 
 import jax
@@ -36,29 +37,34 @@ class Samples:
     def __repr__(self) -> str:
         return f"Samples({self.n}, {self.n_classes} classes, {self.n_groups} groups)"
 
+    @functools.cached_property
+    def counts(self) -> Any:
+        """How many samples, classes and groups: the one leaf that all `Samples` have."""
+        return np.array([self.n, self.n_classes, self.n_groups], np.int32)
+
     def class_name(self, code: int) -> str:
         """A class as a message should call it. A transformation keeps only the codes."""
         if self._class_labels is None:
             return f"number {code}"
         return repr(check.plain(self._class_labels[code]))
 
-    def tree_flatten(self) -> tuple[tuple[Any, Any], tuple[int, int, int]]:
+    def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[int, int, int]]:
         """The pytree protocol."""
-        return (self.classes, self.groups), (self.n, self.n_classes, self.n_groups)
+        return (self.counts, self.classes, self.groups), (self.n, self.n_classes, self.n_groups)
 
     @classmethod
-    def tree_unflatten(cls, sizes: tuple[int, int, int], leaves: tuple[Any, Any]) -> "Samples":
+    def tree_unflatten(cls, sizes: tuple[int, int, int], leaves: tuple[Any, ...]) -> "Samples":
         """The pytree protocol."""
         self = object.__new__(cls)
         self.n, self.n_classes, self.n_groups = sizes
-        self.classes, self.groups = leaves
+        self.counts, self.classes, self.groups = leaves
         self._class_labels = None
         return self
 
 
 def count(n: Any) -> int:
     """`n`, if it is a legal number of samples."""
-    if np.ndim(n):
+    if type(n) is not int and np.ndim(n):
         raise SamplesError("n is the number of samples, not the samples. Pass len(x).")
     return check.whole(n, "the number of samples", SamplesError, 1, limits.SAMPLES)
 
@@ -91,8 +97,7 @@ class Padded(NamedTuple):
             0 if classes is None else limits.capacity(samples.n_classes, 4),
             0 if groups is None else limits.capacity(samples.n_groups, 64),
         )
-        counts = np.array([samples.n, samples.n_classes, samples.n_groups], np.int32)
-        return cls(counts, classes, groups, sizes)
+        return cls(samples.counts, classes, groups, sizes)
 
     @property
     def n(self) -> Array:

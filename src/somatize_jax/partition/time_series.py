@@ -1,7 +1,6 @@
 """Growing prefixes."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,10 +11,11 @@ from somatize_jax import scheme
 from somatize_jax.lazy import Lazy
 from somatize_jax.partition.base import Base
 from somatize_jax.partition.fault import Fault, Need
-from somatize_jax.partition.fold import Fold
+from somatize_jax.partition.fold import Fold, of_indices
 from somatize_jax.partition.samples import Padded, Samples
 
 _SHARED = 2**14  # from this many samples on, the folds are views of one array
+_KEPT = 2**22  # up to this many, that array is kept for the next call
 
 
 @scheme.scheme("timeseries:{k}[:gap:{gap}]")
@@ -35,7 +35,7 @@ class TimeSeries(Base):
     def _needs(self, n: Any) -> list[Need]:
         return [
             Need(Fault.TOO_FEW_SAMPLES, n, self.k + 1),
-            Need(Fault.GAP_TOO_WIDE, self._start(n, 0), n * 0 + self.gap + 1),
+            Need(Fault.GAP_TOO_WIDE, self._start(n, 0) - 1, self.gap),
         ]
 
     def _cut(self, samples: Padded) -> tuple[Array, list[Need]]:
@@ -51,17 +51,22 @@ class TimeSeries(Base):
 
     def _folds(self, samples: Samples) -> Lazy[Fold]:
         self._check(samples)
-        indices: Callable[[int, int], np.ndarray] = np.arange
-        if samples.n >= _SHARED:
-            shared = np.arange(samples.n)
-            shared.flags.writeable = False  # or shuffling one fold in place would leak into another
-            indices = functools.partial(_view, shared)
-        return Lazy(self.k, functools.partial(self._fold, samples.n, indices), "folds")
+        n, gap = samples.n, self.gap
+        first, size = self._start(n, 0), n // (self.k + 1)
+        indices = _indices(n) if n <= _KEPT else _indices.__wrapped__(n)
 
-    def _fold(self, n: int, indices: Callable[[int, int], np.ndarray], fold: int) -> Fold:
-        start, end = self._start(n, fold), self._start(n, fold + 1)
-        return Fold(indices(0, start - self.gap), indices(start, end))
+        def fold(number: int) -> Fold:
+            start = first + number * size
+            train, test = indices[: start - gap], indices[start : start + size]
+            return (
+                of_indices(train, test) if n >= _SHARED else of_indices(train.copy(), test.copy())
+            )
+
+        return Lazy(self.k, fold, "folds")
 
 
-def _view(shared: np.ndarray, start: int, end: int) -> np.ndarray:
-    return shared[start:end]
+@functools.lru_cache(1)
+def _indices(n: int) -> np.ndarray:
+    indices = np.arange(n)
+    indices.flags.writeable = False  # or shuffling one fold in place would leak into the others
+    return indices

@@ -54,7 +54,7 @@ class Percentile(Base):
         return losses.reshape(-1, losses.shape[-1]), others.lengths.ravel()
 
     def _bar(self, field: Array) -> Array:
-        """`[..., 2]`: the percentile of the losses `[..., others]` that are not NaN, and their count."""
+        """`[..., 2]`: the percentile and the count of the losses `[..., others]` but NaN."""
         count = (~jnp.isnan(field)).sum(axis=-1)
         ordered = arrays.sort(jnp.where(jnp.isnan(field), jnp.inf, field))
         position = exact.times(exact.over(x64.unpack(self.p), 100.0), jnp.maximum(count - 1, 0))
@@ -67,5 +67,5 @@ class Percentile(Base):
 
 def _lowest(losses: Array) -> Array:
     """The lowest along the last axis that is not NaN, or NaN if they all are."""
-    keys = jnp.where(jnp.isnan(losses), jnp.iinfo(jnp.int64).max, arrays.sortable(losses))
-    return arrays.unsortable(keys.min(axis=-1))  # the largest key is a NaN
+    keys = jnp.where(jnp.isnan(losses), arrays.LAST, arrays.sortable(losses))
+    return arrays.unsortable(keys.min(axis=-1))

@@ -1,5 +1,7 @@
 """What every sampler shares: the kernel `draw`, and the shells around it."""
 
+import functools
+import math
 from collections.abc import Iterable
 from typing import Any, ClassVar
 
@@ -13,6 +15,8 @@ from somatize_jax.errors import SamplerError
 from somatize_jax.scheme import Scheme
 from somatize_jax.space import Point, Points, Space
 
+_PAGE = 32
+
 
 class Base(Scheme):
     """A sampler: where to look."""
@@ -23,11 +27,9 @@ class Base(Scheme):
 
     def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
         """The point for a trial, or None once the sampler has run out."""
-        index = np.uint32(check.whole(trial, "a trial's index", SamplerError, 0, limits.LAST_TRIAL))
-        history = self._history(searchable(space), finished)
-        found = _ask.on_host(self, space, index, history)
-        *numbers, valid = np.frombuffer(found, np.float64).tolist()
-        return Point(space.layout, numbers) if valid else None
+        trial = check.whole(trial, "a trial's index", SamplerError, 0, limits.LAST_TRIAL)
+        numbers = _page(self, searchable(space), trial // _PAGE)[trial % _PAGE].tolist()
+        return None if math.isnan(numbers[0]) else Point(space.layout, numbers)
 
     def ask_many(self, space: Space, trials: Iterable[int], finished: Any = ()) -> Points:
         """The points for a range or an array of trials."""
@@ -59,7 +61,7 @@ class Base(Scheme):
         return draw(self, space, index, history)
 
     def _ask_many(self, space: Space, index: np.ndarray, history: Any) -> Points:
-        flat = arrays.padded(index.ravel(), limits.capacity(index.size, 16))
+        flat = arrays.padded(index.ravel(), limits.capacity(index.size, _PAGE))
         return jax.tree.map(
             lambda leaf: np.asarray(leaf)[: index.size].reshape(index.shape + leaf.shape[1:]),
             draw.on_host(self, space, flat, history),
@@ -98,7 +100,7 @@ def indices(trials: Any, space: Space) -> np.ndarray:
     given = arrays.to_numpy(trials)
     whole = given.dtype.kind in "iu" and given.size
     admit(given.size, (given.min(), given.max()) if whole else given.flat)
-    return given.astype(np.uint32, copy=False)
+    return given.astype(np.uint32)
 
 
 def in_range(index: Array) -> Array:
@@ -113,13 +115,24 @@ def draw(sampler: Base, space: Space, index: Any, history: Any) -> Points:
     return _points(sampler, space, index, history)
 
 
+@x64.kernel()
+def rows(sampler: Base, space: Space, index: Any, history: Any) -> Array:
+    """`draw` as one array of pairs, since fetching an array can cost more than drawing it.
+
+    An inactive knob is NaN. The first knob is always active, so it is NaN only in a row that is
+    not valid.
+    """
+    numbers, active, _ = _points(sampler, space, index, history).drawn
+    return x64.pack(jnp.where(active, x64.unpack(numbers), jnp.nan))
+
+
 def _points(sampler: Base, space: Space, index: Array, history: Any) -> Points:
     numbers, exists = sampler._propose(space, index.astype(jnp.uint32), history)
     return Points.at(space.layout, numbers, in_range(index) & exists)
 
 
-@x64.kernel()
-def _ask(sampler: Base, space: Space, index: Any, history: Any) -> Any:
-    """One point in one array, since each array that is fetched costs as much as the work."""
-    numbers, active, valid = _points(sampler, space, index, history).drawn
-    return x64.pack(jnp.append(jnp.where(active, x64.unpack(numbers), jnp.nan), valid))
+@functools.lru_cache(16)
+def _page(sampler: Base, space: Space, page: int) -> np.ndarray:
+    """The numbers of a page of trials. Calling the kernel costs more than drawing all of them."""
+    index = np.arange(page * _PAGE, (page + 1) * _PAGE, dtype=np.uint32)
+    return x64.from_pairs(rows.on_host(sampler, space, index, None))

@@ -13,7 +13,8 @@ class Sampler(scheme.Family):
     """Where to look.
 
     >>> from somatize_jax import Space
-    >>> print(Sampler.sobol(seed=0).ask(Space().int("depth", 1, 8).choice("act", ["relu", "gelu"]), 0))
+    >>> space = Space().int("depth", 1, 8).choice("act", ["relu", "gelu"])
+    >>> print(Sampler.sobol(seed=0).ask(space, 0))
     depth=4,act=gelu
     """
 

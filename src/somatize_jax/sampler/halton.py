@@ -54,7 +54,7 @@ class Halton(Sequence):
             return ((digits - shifts[:, :32]) * weights[:, :32]).sum(axis=-1)
 
         numerator = (shifts * weights).sum(axis=-1)
-        rest = index[..., 0].astype(jnp.float64)
+        rest = index.astype(jnp.float64)
         if not len(constants.cuts):
             return exact.over(numerator + gain(rest), powers[:, -1])
         for cut in constants.cuts.astype(jnp.float64)[::-1]:
@@ -69,7 +69,7 @@ class Halton(Sequence):
 
 
 def _quotient(a: Array, b: Array) -> Array:
-    """`a // b` for whole numbers under 2 ** 50. The half keeps rounding from crossing an integer."""
+    """`a // b` for whole numbers under 2 ** 50. The half keeps rounding off the integers."""
     return jnp.floor((a + 0.5) * (1 / b))
 
 

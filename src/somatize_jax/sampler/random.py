@@ -14,4 +14,4 @@ class Random(Sequence):
 
     def _units(self, constants: Array, index: Array) -> Array:
         trial = splitmix.output(splitmix.output(splitmix.state(self.seed), 0), index)
-        return splitmix.unit(splitmix.output(trial, constants))
+        return splitmix.unit(splitmix.output(trial[..., None], constants))

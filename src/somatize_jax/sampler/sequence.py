@@ -6,10 +6,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from somatize_jax import x64
+from somatize_jax import compiler, x64
 from somatize_jax.sampler import base
+from somatize_jax.sampler.slab import Slab
 from somatize_jax.space import Points, Space, scale
 from somatize_jax.space.points import Drawn, register
 
@@ -20,19 +21,21 @@ LARGE = 2**17
 class Sequence(base.Base):
     """An endless sequence of points in the unit cube."""
 
+    def units(self, knobs: int, index: Array) -> Array:
+        """In a kernel: the points `[..., knobs]` of the unit cube at uint32 indices `[...]`."""
+        return self._units(jax.tree.map(jnp.asarray, self._constants(range(knobs))), index)
+
     def _constants(self, knobs: range) -> Any:
         """On the host: what `_units` needs to know of these knobs, as uint32 arrays."""
         return np.array(knobs, np.uint32)
 
     def _units(self, constants: Any, index: Array) -> Array:
-        """In a kernel: float64 `[..., knobs]` in [0, 1), for uint32 indices `[..., 1]`."""
+        """In a kernel: float64 `[..., knobs]` in [0, 1), for uint32 indices `[...]`."""
         raise NotImplementedError
 
-    def units(self, knobs: int, index: Array) -> Array:
-        """In a kernel: the points `[..., knobs]` of the unit cube at uint32 indices."""
-        return self._units(
-            jax.tree.map(jnp.asarray, self._constants(range(knobs))), index[..., None]
-        )
+    def _consecutive(self, constants: Any, first: Array, size: int) -> Array:
+        """`_units` for at least `size` indices in a row, along any axes that make that quick."""
+        return self._units(constants, first + jnp.arange(size, dtype=jnp.uint32))
 
     def _propose(self, space: Space, index: Array, history: Any) -> tuple[Array, bool]:
         forms, rows = scale.Forms.of(space.layout), scale.rows(space.table)
@@ -41,21 +44,28 @@ class Sequence(base.Base):
     def _draw(self, space: Space, index: Any, history: Any) -> Points:
         if index.size < LARGE:
             return super()._draw(space, index, history)
-        return Deferred(self, space, index if x64.traced(index) else jax.device_put(index.copy()))
+        return Deferred(self, space, index, None)
 
     def _ask_many(self, space: Space, index: np.ndarray, history: Any) -> Points:
         if index.size < LARGE:
             return super()._ask_many(space, index, history)
-        return Deferred(self, space, jax.device_put(index.copy(), x64.host()))
+        return Deferred(self, space, index, compiler.host())
 
 
 @register
 class Deferred(Points):
     """A large batch that keeps its indices, and draws a column or a row when it is read."""
 
-    def __init__(self, sampler: Sequence, space: Space, index: Array) -> None:
+    def __init__(self, sampler: Sequence, space: Space, index: Any, device: Any) -> None:
         self.layout = space.layout
-        self._sampler, self._space, self._index = sampler, space, index
+        self._sampler, self._space, self._index, self._device = sampler, space, index, device
+        self._slab = Slab()
+        self._consecutive = (
+            not x64.traced(index)
+            and index.ndim == 1
+            and int(index[-1]) - int(index[0]) == len(index) - 1
+            and bool((index[1:] > index[:-1]).all())
+        )
 
     @property
     def drawn(self) -> Drawn:  # type: ignore[override]
@@ -67,12 +77,12 @@ class Deferred(Points):
     @functools.cached_property
     def _kept(self) -> Drawn:
         with jax.core.eval_context():
-            return base.draw(self._sampler, self._space, self._index, None).drawn
+            return base.draw(self._sampler, self._space, self._placed(self._index), None).drawn
 
     @property
     def valid(self) -> Array:
         """Which rows hold a point."""
-        return _valid(self._index)
+        return _valid(self._placed(self._index))
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -81,27 +91,42 @@ class Deferred(Points):
 
     def _column(self, position: int, dtype: np.dtype) -> Array:
         knob = slice(position, position + 1)
-        forms = scale.Forms.of(self.layout.slots[knob])
         constants = self._sampler._constants(range(position, position + 1))
-        return _column(self._sampler, constants, self._space.table[knob], self._index, forms, dtype)
+        index, size = (self._index[0], len(self)) if self._consecutive else (self._index, None)
+        table, forms = self._space.table[knob], scale.Forms.of(self.layout.slots[knob])
+        column = _column(self._sampler, constants, table, self._placed(index), size, forms, dtype)
+        return self._slab.move(column)
 
     def _row(self, at: tuple[int, ...]) -> Drawn:
-        index = self._index[at] if x64.traced(self._index) else np.asarray(self._index)[at]
-        return base.draw.on_host(self._sampler, self._space, index, None)._row(())
+        return base.draw.on_host(self._sampler, self._space, self._index[at], None)._row(())
+
+    def _placed(self, index: Any) -> Any:
+        return index if self._device is None else jax.device_put(index, self._device)
 
 
 _valid = x64.kernel()(base.in_range)
 
 
-@x64.kernel("forms", "dtype")
+@x64.kernel("size", "forms", "dtype")
 def _column(
     sampler: Sequence,
     constants: Any,
     table: x64.Pairs,
-    index: Array,
+    index: Any,
+    size: int | None,
     forms: scale.Forms,
-    dtype: Any,
+    dtype: np.dtype,
 ) -> Array:
-    units = sampler._units(constants, index.astype(jnp.uint32)[..., None])
-    numbers = scale.from_unit(forms, scale.rows(table), units)[..., 0]
-    return jnp.where(base.in_range(index), numbers, jnp.nan).astype(dtype)
+    """One knob's values at `index` or, given a `size`, at that many indices from it on."""
+    trial, row = index.astype(jnp.uint32), scale.rows(table)
+    if size is None:
+        numbers = scale.from_unit(forms, row, sampler._units(constants, trial))[..., 0]
+        return jnp.where(base.in_range(index), numbers, jnp.nan).astype(dtype)
+
+    def values() -> Array:
+        units = sampler._consecutive(constants, trial, size)
+        return scale.from_unit(forms, row, units)[..., 0].astype(dtype)
+
+    # XLA would fuse the flattening into the drawing, which then does not vectorise. It cannot
+    # fuse across a branch, and cannot know that this one is always taken.
+    return lax.cond(row.span[0] >= 0, values, lambda: jnp.zeros_like(values())).ravel()[:size]

@@ -26,15 +26,33 @@ class Sobol(Sequence):
         )
 
     def _units(self, constants: tuple[Array, Array], index: Array) -> Array:
-        knob, directions = constants  # [knobs], [knobs, bits]
-        bits = splitmix.output(splitmix.stream(splitmix.state(self.seed), knob), 0).astype(
-            jnp.uint32
-        )
-        gray = index[..., 0] ^ (index[..., 0] >> 1)
-        for start in range(0, _BITS, _PART):
-            combine = functools.partial(_combine, directions[:, start : start + _PART])
-            bits ^= arrays.tabulated(combine, 2**_PART, (gray >> start) % 2**_PART)
-        return bits.astype(jnp.float64) * 2.0**-_BITS
+        return self._shifted(constants[0], _bits(constants[1], index))
+
+    def _consecutive(self, constants: tuple[Array, Array], first: Array, size: int) -> Array:
+        # The bits of an index are the xor of those of its high and low parts, and in a run of
+        # indices the low parts repeat. So a row and a column make them all, with no look-ups.
+        width = 2**_PART
+        low = first % width + jnp.arange(width, dtype=jnp.uint32)
+        high = (first // width + jnp.arange(-(-size // width) + 1, dtype=jnp.uint32)) * width
+        lows, highs = _bits(constants[1], low % width), _bits(constants[1], high)[:, None]
+        bits = jnp.where((low < width)[:, None], highs[:-1], highs[1:]) ^ lows
+        return self._shifted(constants[0], bits)
+
+    def _shifted(self, knob: Array, bits: Array) -> Array:
+        shift = splitmix.output(splitmix.stream(splitmix.state(self.seed), knob), 0)
+        return (bits ^ shift.astype(jnp.uint32)).astype(jnp.float64) * 2.0**-_BITS
+
+
+def _bits(directions: Array, index: Array) -> Array:
+    """The unshifted sequence as uint32 `[..., knobs]`, given directions `[knobs, bits]`."""
+    gray = index ^ (index >> 1)
+    if index.size <= 8 * 2**_PART:
+        return _combine(directions, gray)
+    bits = jnp.uint32(0)
+    for start in range(0, _BITS, _PART):
+        combine = functools.partial(_combine, directions[:, start : start + _PART])
+        bits ^= arrays.tabulated(combine, 2**_PART, (gray >> start) % 2**_PART)
+    return bits
 
 
 def _combine(directions: Array, bits: Array) -> Array:

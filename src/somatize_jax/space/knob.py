@@ -75,7 +75,7 @@ class Knob:
         low, high, step = map(_meant, (self.low, self.high, self.step))
         levels = (high - low) // step + 1
         denominator = math.lcm(low.denominator, step.denominator)
-        if max(1, abs(low), abs(high), high - low) * denominator > _EXACT:
+        if max(Fraction(1), abs(low), abs(high), high - low) * denominator > _EXACT:
             denominator = 1  # too many digits to be meant as decimals
         start, stride = float(low * denominator), float(step * denominator)
         return Row(*given, start, levels, self.high, stride, denominator)

@@ -1,6 +1,6 @@
 """One configuration."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, KeysView, Mapping
 from typing import Any
 
 from somatize_jax import name
@@ -32,6 +32,10 @@ class Point(Mapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._dict())
+
+    def keys(self) -> KeysView[str]:
+        """The active knobs' names."""
+        return self._dict().keys()
 
     def __len__(self) -> int:
         return len(self._dict())

@@ -132,8 +132,9 @@ P = TypeVar("P", bound=Points)
 
 def register(cls: type[P]) -> type[P]:
     """Make a kind of batch a pytree, which comes out of any transformation as plain `Points`."""
+    kind: type[Points] = cls
     jax.tree_util.register_pytree_node(
-        cls,
+        kind,
         lambda points: (tuple(points.drawn), points.layout),
         lambda layout, leaves: Points(layout, Drawn(*leaves)),
     )

@@ -3,17 +3,37 @@
 import dataclasses
 import math
 import os
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
 
-_CPU_CHUNK = 2**25
-"""Bytes of intermediate values in one call on a CPU: enough to hide the cost of the call."""
+from somatize_jax import compiler, limits
+
+# Work is measured in bytes of intermediate values. A core gets through about 2^35 a second.
+_CPU_CALL = 2**26  # enough to hide the cost of a call
+_CPU_CACHE = 2**26
+_BRIEF = 2**35  # a sweep with less than this spends more on compiling than on running
 _CPU_STATES = 2**29
 _WIDEST = 2**14
+
+
+class Load(NamedTuple):
+    """What a sweep asks of the device."""
+
+    wave: int  # the most trials at once
+    steps: int  # of all trials together
+    batch_size: int | None
+
+
+class Fit(NamedTuple):
+    """How a program suits the device."""
+
+    widest: int  # the most trials in a chunk
+    narrowest: int  # below this, a smaller chunk saves less than compiling it costs
+    effort: compiler.Effort
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,14 +54,15 @@ class Device:
 
     @property
     def threads(self) -> int:
-        """How many chunks to run at once. XLA alone leaves a CPU's cores idle on small arrays."""
+        """How many chunks to run at once.
+
+        XLA alone leaves a CPU's cores idle on small arrays. The spare thread keeps them all busy
+        while another is in Python.
+        """
         if not self.is_cpu:
             return 2
-        return (
-            len(os.sched_getaffinity(0))
-            if hasattr(os, "sched_getaffinity")
-            else os.cpu_count() or 1
-        )
+        affinity = getattr(os, "sched_getaffinity", None)
+        return 1 + (len(affinity(0)) if affinity else os.cpu_count() or 1)
 
     @property
     def room(self) -> int:
@@ -49,12 +70,15 @@ class Device:
         stats = None if self.is_cpu else self.handle.memory_stats()
         return stats["bytes_limit"] // 8 if stats else _CPU_STATES
 
-    def widths(self, jaxpr: Any, runs: int, batch_size: int | None) -> tuple[int, int]:
-        """The most trials in a chunk, and the number below which a smaller one saves nothing."""
+    def fit(self, jaxpr: Any, runs: int, load: Load) -> Fit:
+        """How to run a step, given its program for one run of one trial."""
         memory, traffic = (max(1, runs * size) for size in _footprint(jaxpr))
-        narrowest = _power_of_two(_CPU_CHUNK // traffic)
-        default = narrowest if self.is_cpu else max(_power_of_two(self.room // memory), narrowest)
-        return batch_size or default, min(narrowest, batch_size or narrowest)
+        narrowest = _power_of_two(max(_CPU_CALL // traffic, min(_CPU_CACHE // memory, 4)))
+        widest = narrowest if self.is_cpu else max(_power_of_two(self.room // memory), narrowest)
+        widest = min(load.batch_size or widest, limits.capacity(load.wave))
+        return Fit(
+            widest, min(narrowest, widest), "quick" if traffic * load.steps < _BRIEF else "full"
+        )
 
 
 def _power_of_two(most: int) -> int:

@@ -26,16 +26,18 @@ class Groups:
         self._numbers: dict[bytes, int] = {}
         self.params: list[dict[str, Any]] = []
         """For each group, the value of each static knob and the dtype of each traced one."""
+        if not self.static:
+            self.params.append(self._params(np.zeros(len(layout))))
 
     def of(self, numbers: np.ndarray) -> np.ndarray:
         """The group of each row of `numbers[trials, knobs]`, in which NaN is an inactive knob."""
+        if not self.static:
+            return np.zeros(len(numbers), np.int32)
         keys = np.nan_to_num(numbers[:, self.static], nan=np.inf)
         members = np.zeros(len(numbers), np.int64)
-        for column in keys.T:
-            members = np.unique(
-                members * len(numbers) + np.unique(column, return_inverse=True)[1],
-                return_inverse=True,
-            )[1]
+        for column in keys.T:  # several times faster than `unique` over whole rows
+            codes = np.unique(column, return_inverse=True)[1]
+            members = np.unique(members * len(numbers) + codes, return_inverse=True)[1]
         firsts = np.unique(members, return_index=True)[1]
         self._admit(len(firsts))
         for first in firsts:
@@ -86,6 +88,7 @@ class Groups:
         if groups > self._most:
             names = [self._space.layout[position].name for position in self.static]
             raise SweepError(
-                f"the static knobs {names} make at least {groups:,} groups, each compiled on its own, and "
-                f"max_groups is {self._most}. Give them fewer values, or raise max_groups."
+                f"the static knobs {names} make at least {groups:,} groups, each compiled on its "
+                f"own, and max_groups is {self._most}. "
+                "Give them fewer values, or raise max_groups."
             )

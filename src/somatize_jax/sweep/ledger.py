@@ -70,17 +70,21 @@ class Ledger:
     def end(self, rows: np.ndarray, state: State, reasons: Verdicts | None = None) -> None:
         """End some trials. Those that have diverged are pruned, whatever `state` says."""
         if reasons is not None:
-            self.reasons.code[rows], self.reasons.evidence[rows] = reasons.code, reasons.evidence  # type: ignore[index]
+            self.reasons.code[rows], self.reasons.evidence[rows] = reasons.code, reasons.evidence
         if state is State.COMPLETED:
             unusable = rows[~(loss(self.goal, self.scores[rows]) < np.inf)]
             self.reasons.code[unusable] = Kind.DIVERGED.code
-            self.reasons.evidence[unusable, 0] = x64.to_pairs(self.scores[unusable])  # type: ignore[index]
+            self.reasons.evidence[unusable, 0] = x64.to_pairs(self.scores[unusable])
         diverged = self.reasons.code[rows] == Kind.DIVERGED.code
         self.states[rows] = np.where(diverged, State.PRUNED.code, state.code)
 
     def where(self, state: State) -> np.ndarray:
         """The trials that are in a state."""
         return np.flatnonzero(self.states[: self.size] == state.code)
+
+    def running(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these trials are running."""
+        return self.states[rows] == State.RUNNING.code
 
     def point(self, index: int) -> Point:
         """One trial's point."""

@@ -56,7 +56,7 @@ class Model:
 
     def __init__(self, training: Training, common: Common, params: Mapping[str, Any]) -> None:
         """`params` has the value of each static knob, and the dtype of each traced one."""
-        self._training, self._common, self._params = training, common, params
+        self._training, self.common, self._params = training, common, params
         dtypes = {knob: value for knob, value in params.items() if isinstance(value, np.dtype)}
         self.lane = Lane(
             _scalar(np.int32), {knob: _scalar(dtype) for knob, dtype in dtypes.items()}
@@ -67,7 +67,7 @@ class Model:
             [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in folds],
         )
         self._init, self._step = jax.jit(self._init_one), jax.jit(self._step_one)
-        with _explained(list(dtypes)):
+        with _explained(sorted(dtypes, key=lambda knob: dtypes[knob].kind != "i")):
             self.state = self._init.eval_shape(self.lane, run, (key, data))
             traced = self._step.trace((self.lane, self.state), run, (key, data, _scalar(np.int32)))
         self.jaxpr = traced.jaxpr.jaxpr
@@ -85,31 +85,29 @@ class Model:
     def _everywhere(
         self, function: Callable[..., Any], axes: Any, own: Any, folds: list[Array], shared: Any
     ) -> Any:
-        repeats = self._common.repeats
-        numbers = np.divmod(np.arange(self._common.runs, dtype=np.int32), np.int32(repeats))
+        repeats = self.common.repeats
+        numbers = np.divmod(np.arange(self.common.runs, dtype=np.int32), np.int32(repeats))
         runs = (*numbers, [jnp.repeat(x, repeats, axis=0) if repeats > 1 else x for x in folds])
         per_trial = jax.vmap(function, (axes or None, 0, None))
         return jax.vmap(per_trial, (0, None, None))(own, runs, shared)
 
-    def _trial(
-        self, lane: Lane, run: Any, key: Array, data: Any, step: Any, turn: Any
-    ) -> SweepTrial:
-        fold, repeat, masks = run
+    def _trial(self, lane: Lane, run: Any, shared: Any, turn: Any) -> SweepTrial:
+        (fold, repeat, masks), (key, data, step) = run, shared
         params = {knob: lane.params.get(knob, value) for knob, value in self._params.items()}
         path = (_MODELS, lane.index, fold, repeat, turn)
-        common = self._common
+        common = self.common
         return SweepTrial(
             params, lane.index, step, common.fold.fill(masks), common.data.fill(data), key, path
         )
 
     def _init_one(self, lane: Lane, run: Any, shared: Any) -> list[Array]:
-        state = self._training.init(self._trial(lane, run, *shared, jnp.int32(0), 0))
+        state = self._training.init(self._trial(lane, run, (*shared, jnp.int32(0)), 0))
         arrays, self.skeleton = trees.split(state, numbers=True)
         return [jnp.asarray(array, array.dtype) for array in arrays]
 
     def _step_one(self, own: tuple[Lane, list[Array]], run: Any, shared: Any) -> Any:
         lane, before = own
-        trial = self._trial(lane, run, *shared, shared[-1] + 1)
+        trial = self._trial(lane, run, shared, shared[-1] + 1)
         answer = self._training.step(self.skeleton.fill(before), trial)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
             raise SweepError(f"step must return (state, score), not {_shapes(answer)}.")
@@ -117,7 +115,8 @@ class Model:
         if (skeleton.structure, _shapes(after)) != (self.skeleton.structure, _shapes(before)):
             raise SweepError(
                 "step must return a state like the one from init, in structure, shapes and dtypes. "
-                f"It was given {_shapes(self.skeleton.fill(before))} and returned {_shapes(answer[0])}."
+                f"It was given {_shapes(self.skeleton.fill(before))} "
+                f"and returned {_shapes(answer[0])}."
             )
         metrics = _metrics(answer[1])
         self.metrics = tuple(metrics)
@@ -144,8 +143,7 @@ def _fold_count(folds: Any, arrays: list[Any]) -> int:
     if (
         len(sizes) != 1
         or sizes & {(), (0,)}
-        or isinstance(folds, list)
-        and isinstance(folds[0], Fold)
+        or (isinstance(folds, list) and isinstance(folds[0], Fold))
     ):
         raise SweepError(
             "folds must be a pytree of arrays that share a leading axis, such as "
@@ -181,5 +179,6 @@ def _explained(traced: list[str]) -> Iterator[None]:
         named = [knob for knob in traced if f".params[{knob!r}]" in str(error)] or traced
         raise SweepError(
             f"a traced value was used where Python needs a plain one, as in a shape, a range or an "
-            f"if. If that is one of the knobs {named}, name it in static=, as in static=[{named[0]!r}]."
+            f"if. If that is one of the knobs {named}, name it in static=, "
+            f"as in static=[{named[0]!r}]."
         ) from error

@@ -1,6 +1,7 @@
 """A model, compiled for a few fixed sizes of chunk."""
 
 import collections
+import functools
 import hashlib
 import math
 import threading
@@ -11,9 +12,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from somatize_jax import limits
-from somatize_jax.sweep.device import Device
-from somatize_jax.sweep.model import Common, Model
+from somatize_jax import compiler
+from somatize_jax.sweep.device import Device, Load
+from somatize_jax.sweep.model import Model
 
 _RECENT: collections.OrderedDict[Any, Future[Any]] = collections.OrderedDict()
 _RECENT_LOCK = threading.Lock()
@@ -22,28 +23,18 @@ _RECENT_LOCK = threading.Lock()
 class Program:
     """One group's `init` and `step`, each compiled in the background when first needed."""
 
-    def __init__(
-        self,
-        model: Model,
-        common: Common,
-        device: Device,
-        pool: Executor,
-        batch_size: int | None,
-        wave: int,
-    ) -> None:
-        self.model, self._common, self._device, self._pool = model, common, device, pool
-        widest, narrowest = device.widths(model.jaxpr, common.runs, batch_size)
-        self.widest = min(widest, limits.capacity(wave))
-        self._narrowest = min(narrowest, self.widest)
-        self.state_bytes = common.runs * sum(
-            math.prod(x.shape) * x.dtype.itemsize for x in model.state
-        )
+    def __init__(self, model: Model, device: Device, pool: Executor, load: Load) -> None:
+        self.model, self._device, self._pool = model, device, pool
+        self._common = model.common
+        self.fit = device.fit(model.jaxpr, self._common.runs, load)
+        sizes = (math.prod(array.shape) * array.dtype.itemsize for array in model.state)
+        self.state_bytes = self._common.runs * sum(sizes)
         self._compiled: dict[int, tuple[Future[Any] | None, Future[Any]]] = {}
 
     def width(self, trials: int) -> int:
-        """The size of chunk for this many trials, whose compilation starts now if it has not yet."""
-        width = self.widest
-        while width // 4 >= max(trials, self._narrowest):
+        """The size of chunk for this many trials. Its compilation starts now, if it has not yet."""
+        width = self.fit.widest
+        while width // 4 >= max(trials, self.fit.narrowest):
             width //= 4
         if width not in self._compiled:
             self._compiled[width] = self._compile(width)
@@ -65,35 +56,29 @@ class Program:
 
         model, common = self.model, self._common
         lanes, state = stacked(model.lane, width), stacked(model.state, width, common.runs)
-        step = self._start(model.step, state, lanes, np.int32(0), common.arrays)
-        return self._start(model.init, lanes, common.arrays) if state else None, step
+        step = self._start(model.step, self.fit.effort, state, lanes, np.int32(0), common.arrays)
+        return self._start(model.init, "quick", lanes, common.arrays) if state else None, step
 
-    def _start(self, function: Callable[..., Any], *args: Any) -> Future[Any]:
+    def _start(
+        self, function: Callable[..., Any], effort: compiler.Effort, *args: Any
+    ) -> Future[Any]:
         """Compile, unless a recent sweep compiled the very same program.
 
-        The user's functions are traced afresh by every sweep. Keying on the functions, as `jit`
-        does, would keep stale values of any global that they read.
+        Every sweep traces the user's functions afresh. Keying on the functions, as `jit` does,
+        would keep stale values of any global that they read.
         """
         lowered = jax.jit(function).lower(*args)
+        options = compiler.options(effort) if self._device.is_cpu else None
+        build = functools.partial(lowered.compile, options)
         text = lowered.as_text()
         if "callback" in text or "jax.const" in text:  # these stand for things outside the text
-            return self._pool.submit(lowered.compile)
-        key = (
-            hashlib.sha256(text.encode()).digest(),
-            lowered.in_tree,
-            self._device.handle,
-            str(lowered.in_avals),
-        )
+            return self._pool.submit(build)
+        digest = hashlib.sha256(f"{text}{lowered.in_avals}{effort}".encode()).digest()
+        key = digest, self._device.handle
         with _RECENT_LOCK:
-            compiled = _RECENT.pop(key, None)
-            if (
-                compiled is None
-                or not compiled.done()
-                or compiled.cancelled()
-                or compiled.exception()
-            ):
-                compiled = self._pool.submit(lowered.compile)
-            _RECENT[key] = compiled
+            known = _RECENT.pop(key, None)
+            usable = known and known.done() and not known.cancelled() and not known.exception()
+            _RECENT[key] = compiled = known if known and usable else self._pool.submit(build)
             if len(_RECENT) > 128:
                 _RECENT.popitem(last=False)
         return compiled

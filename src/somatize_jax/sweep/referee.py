@@ -43,7 +43,7 @@ class Referee:
         self._end(field, rules.budget.cut(scores, rung, len(bracket)), State.PRUNED)
 
     def _end(self, trials: np.ndarray, verdicts: Verdicts, state: State) -> None:
-        running = self._ledger.states[trials] == State.RUNNING.code
+        running = self._ledger.running(trials)
         guilty = np.flatnonzero(running & (np.asarray(verdicts.code)[: len(trials)] != 0))
         if len(guilty):
             reasons = Verdicts(*(np.asarray(leaf)[guilty] for leaf in verdicts))

@@ -6,11 +6,12 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
+from somatize_jax import x64
 from somatize_jax.curves import Scoring
 from somatize_jax.goal import loss
 from somatize_jax.rules import Rules
@@ -39,72 +40,65 @@ class _Chunk:
         return Cohort(self.trials, self.state + self.best).take(np.flatnonzero(self.live), xp)
 
 
-@dataclasses.dataclass(frozen=True)
-class Stretch:
+class Stretch(NamedTuple):
     """The steps from one rung to the next."""
 
     start: int
     end: int
     referee: Referee
-    keep: bool
-    """Whether to hand back the survivors' states. If not, they run again from `init`."""
+    tick: Callable[[int], Any]  # told how many steps were just taken
+    keep: bool  # whether there is room for the survivors' states; if not, they start over
+
+
+class Work(NamedTuple):
+    """One group's part of a stretch."""
+
+    group: int
+    program: Program
+    trials: int
+    cohorts: Iterable[Cohort]
 
 
 class Runner:
     """Runs stretches, writes them in the ledger, and holds the state of the best trial so far."""
 
     def __init__(
-        self,
-        rules: Rules,
-        ledger: Ledger,
-        groups: Groups,
-        device: Device,
-        pool: Executor,
-        tick: Callable[[int], Any],
+        self, rules: Rules, ledger: Ledger, groups: Groups, device: Device, pool: Executor
     ) -> None:
         self._rules, self._ledger, self._groups = rules, ledger, groups
-        self._device, self._pool, self._tick = device, pool, tick
-        self._xp = device.arrays
-        self._x64 = jax.config.jax_enable_x64  # the setting is per thread
+        self._device, self._pool, self._xp = device, pool, device.arrays
+        self._x64 = x64.widest(float) == np.float64  # the setting is per thread
         self._lock = threading.Lock()
         self._best: tuple[float, int] = (np.inf, 0)
         self.best_state: tuple[Program, list[Any]] | None = None
         self.cancelled = threading.Event()
 
-    def run(
-        self, stretch: Stretch, work: Iterable[tuple[int, Program, int, Iterable[Cohort]]]
-    ) -> dict[int, list[Cohort]]:
-        """Run each group's program over its count of trials, and return those still running."""
+    def run(self, stretch: Stretch, work: list[Work]) -> dict[int, list[Cohort]]:
+        """Run a stretch, and return each group's trials that are still running."""
         survivors: dict[int, list[Cohort]] = collections.defaultdict(list)
         flying: collections.deque[tuple[int, Future[Cohort]]] = collections.deque()
 
-        def land(until: int) -> None:
-            while len(flying) > until:
+        def land(leave: int) -> None:
+            while len(flying) > leave:
                 group, future = flying.popleft()
                 survivors[group].append(future.result())
 
-        for group, program, count, cohorts in work:
-            size = program.width(count)
+        widths = [each.program.width(each.trials) for each in work]  # all compile side by side
+        for each, size in zip(work, widths, strict=True):
             if self._rules.judges:
-                fit = self._device.room // (
-                    4 * self._device.threads * size * program.state_bytes + 1
-                )
-                size *= max(1, min(_JUDGED_CHUNKS, fit, count // (size * self._device.threads)))
-            for cohort in regroup(cohorts, size, self._xp):
-                width = program.width(len(cohort.trials))
-                flying.append(
-                    (
-                        group,
-                        self._pool.submit(self._advance, stretch, group, program, width, cohort),
-                    )
-                )
-                land(until=2 * self._device.threads)
-        land(until=0)
+                share = size * self._device.threads
+                fit = self._device.room // (4 * share * each.program.state_bytes + 1)
+                size *= max(1, min(_JUDGED_CHUNKS, fit, each.trials // share))
+            for cohort in regroup(each.cohorts, size, self._xp):
+                width = each.program.width(len(cohort.trials))
+                future = self._pool.submit(self._advance, stretch, each, width, cohort)
+                flying.append((each.group, future))
+                land(leave=2 * self._device.threads)
+        land(leave=0)
         return survivors
 
-    def _advance(
-        self, stretch: Stretch, group: int, program: Program, width: int, cohort: Cohort
-    ) -> Cohort:
+    def _advance(self, stretch: Stretch, work: Work, width: int, cohort: Cohort) -> Cohort:
+        group, program = work.group, work.program
         with jax.enable_x64(self._x64), jax.default_device(self._device.handle):
             chunks = list(self._chunks(group, program, width, cohort))
             for step in range(0 if cohort.arrays is None else stretch.start, stretch.end):
@@ -113,11 +107,11 @@ class Runner:
                 trials = np.concatenate([self._step(program, chunk, step) for chunk in chunks])
                 if step < stretch.start:
                     continue
-                self._tick(len(trials))
+                stretch.tick(len(trials))
                 if self._rules.judges:
-                    stretch.referee.judge(trials, step + 1, program.widest * _JUDGED_CHUNKS)
+                    stretch.referee.judge(trials, step + 1, program.fit.widest * _JUDGED_CHUNKS)
                 if step + 1 == self._ledger.curves.shape[1]:
-                    self._ledger.end(trials[self._running(trials)], State.COMPLETED)
+                    self._ledger.end(trials[self._ledger.running(trials)], State.COMPLETED)
                 live = sum(self._retire(program, chunk) for chunk in chunks)
                 chunks = [chunk for chunk in chunks if chunk.live.any()]
                 if live <= width * (len(chunks) - 1):
@@ -125,7 +119,7 @@ class Runner:
                     chunks = list(self._chunks(group, program, width, packed))
             if stretch.keep and chunks:
                 return join([chunk.cohort(self._xp) for chunk in chunks], self._xp)
-            return Cohort(cohort.trials[self._running(cohort.trials)], None)
+            return Cohort(cohort.trials[self._ledger.running(cohort.trials)], None)
 
     def _chunks(self, group: int, program: Program, width: int, cohort: Cohort) -> Iterator[_Chunk]:
         for part in regroup([cohort], width, self._xp):
@@ -166,6 +160,3 @@ class Runner:
                     self._best, self.best_state = rank, (program, state)
         chunk.live = chunk.live & (states == State.RUNNING.code)
         return int(chunk.live.sum())
-
-    def _running(self, trials: np.ndarray) -> np.ndarray:
-        return self._ledger.states[trials] == State.RUNNING.code

@@ -5,22 +5,21 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax import limits, rules
+from somatize_jax import limits, rules, x64
 from somatize_jax import sampler as samplers
 from somatize_jax.errors import SweepError
 from somatize_jax.space import Point, Space
-from somatize_jax.space.points import masked
 from somatize_jax.state import State
 from somatize_jax.sweep.ledger import Ledger
 
-_DRAWN_AT_ONCE = 2**15
+_AT_ONCE = 2**17  # values
 
 
 class Source:
     """Gives trials their numbers: `[trials, knobs]`, with NaN for an inactive knob."""
 
     def __init__(self, sampler: Any, space: Space, n_trials: int | None) -> None:
-        self._space, self._sampler, self._listed = space, sampler, None
+        self.space, self._sampler, self._listed = space, sampler, None
         if hasattr(sampler, "ask") and not isinstance(sampler, type):
             self.count = rules.trial_count(sampler, space, n_trials, limits.TRIALS)
             self.guided = not isinstance(sampler, samplers.Base) or sampler.guided
@@ -41,10 +40,11 @@ class Source:
             return self._listed[trials.start : trials.stop]
         if not isinstance(self._sampler, samplers.Base):
             return self._numbers(self._ask_each(trials, ledger))
-        size = min(len(trials), _DRAWN_AT_ONCE)
-        parts = (range(start, start + size) for start in trials[::size])
-        drawn = [masked(self._sampler.ask_many(self._space, part).drawn) for part in parts]
-        return np.concatenate(drawn)[: len(trials)]
+        size = min(limits.capacity(len(trials), 64), max(64, _AT_ONCE // len(self.space)))
+        index = np.arange(size, dtype=np.uint32)
+        kernel = samplers.base.rows.briefly if size >= len(trials) else samplers.base.rows.on_host
+        parts = [kernel(self._sampler, self.space, index + start, None) for start in trials[::size]]
+        return np.concatenate(list(map(x64.from_pairs, parts)))[: len(trials)]
 
     def _ask_each(self, trials: range, ledger: Ledger) -> Iterable[Point]:
         finished: list[tuple[Point, float | None]] = [
@@ -52,10 +52,10 @@ class Source:
             for index in ledger.where(State.COMPLETED)
         ]
         for trial in trials:
-            if (asked := self._sampler.ask(self._space, trial, list(finished))) is None:
+            if (asked := self._sampler.ask(self.space, trial, list(finished))) is None:
                 return
-            finished.append((self._space.point(asked), None))
+            finished.append((self.space.point(asked), None))
             yield finished[-1][0]
 
     def _numbers(self, points: Iterable[Point]) -> np.ndarray:
-        return np.array([point.numbers for point in points]).reshape(-1, len(self._space))
+        return np.array([point.numbers for point in points]).reshape(-1, len(self.space))

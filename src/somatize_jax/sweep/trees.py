@@ -40,7 +40,8 @@ class Skeleton(NamedTuple):
 def split(tree: Any, numbers: bool) -> tuple[list[Any], Skeleton]:
     """A pytree's arrays, and the rest. `numbers` says whether Python numbers count as arrays."""
     leaves, structure = jax.tree.flatten(tree)
-    values, kept = [], []
+    values: list[Any] = []
+    kept = []
     for leaf in leaves:
         if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
             values.append(jax.random.key_data(leaf))

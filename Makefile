@@ -1,0 +1,27 @@
+# Each target makes .venv if it is missing, and installs what it needs at the locked versions.
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: example test bench lock
+
+example: .venv/examples.installed
+	$(BIN)/python examples/digits_sweep.py
+
+test: .venv/test.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache --no-logo
+	$(BIN)/pytest -q -n auto
+
+bench: .venv/bench.installed
+	$(BIN)/python -m benchmarks $(SUITES)
+
+lock:
+	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \
+		--no-header --no-annotate --quiet --output-file requirements.lock
+
+.venv/%.installed: pyproject.toml requirements.lock
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock --editable ".[$*]"
+	touch $@

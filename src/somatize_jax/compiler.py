@@ -1,0 +1,50 @@
+"""Options for XLA's CPU compiler. They apply to our own programs only, and change no setting."""
+
+import functools
+import os
+from typing import Any, Literal
+
+import jax
+
+_ALWAYS = {
+    # Level 3 unrolls for twice as long, and gains nothing.
+    "xla_backend_optimization_level": 2,
+    # Left to itself XLA also hands this library its reductions, which are slow on short axes.
+    "xla_cpu_experimental_ynn_fusion_type": (
+        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
+    ),
+}
+_QUICK = _ALWAYS | {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+_EFFORTS = {
+    "full": _ALWAYS,
+    "quick": _QUICK,  # compiles in two thirds of the time, and may run a fifth slower
+    "least": _QUICK | {"xla_backend_optimization_level": 0},  # a third, and three times slower
+}
+Effort = Literal["full", "quick", "least"]
+
+
+@functools.cache
+def host() -> Any:
+    """The CPU device, found on first use so that importing starts no backend."""
+    return jax.local_devices(backend="cpu")[0]
+
+
+@functools.cache
+def options(effort: Effort) -> dict[str, Any]:
+    """The options for an effort, less any that `XLA_FLAGS` sets or this version of XLA lacks."""
+    return {name: value for name, value in _EFFORTS[effort].items() if name in _usable()}
+
+
+@functools.cache
+def _usable() -> list[str]:
+    free = {name: x for name, x in _QUICK.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    return list(free) if _known(free) else [name for name in free if _known({name: free[name]})]
+
+
+def _known(options: dict[str, Any]) -> bool:
+    with jax.default_device(host()), jax.core.eval_context():
+        try:
+            jax.jit(lambda: None).lower().compile(options)
+        except jax.errors.JaxRuntimeError:
+            return False
+    return True

@@ -1,0 +1,88 @@
+"""`sweep` as users call it. Its settings are checked here, before any work."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+from somatize_jax import budget as budgets
+from somatize_jax import check, limits, splitmix
+from somatize_jax import pruner as pruners
+from somatize_jax.errors import SweepError
+from somatize_jax.goal import agree
+from somatize_jax.rules import Rules
+from somatize_jax.sampler.base import searchable
+from somatize_jax.space import Space
+from somatize_jax.sweep.groups import Groups
+from somatize_jax.sweep.loop import Loop
+from somatize_jax.sweep.model import Common
+from somatize_jax.sweep.outcome import SweepResults
+from somatize_jax.sweep.schedule import Schedule
+from somatize_jax.sweep.source import Source
+from somatize_jax.sweep.training import SweepTrial, Training
+
+Pruners = pruners.Base | list[pruners.Base] | None
+
+
+def sweep(
+    training: Training | Callable[[SweepTrial], Any],
+    space: Space,
+    sampler: Any,
+    n_trials: int | None = None,
+    *,
+    goal: str,
+    budget: budgets.Base | None = None,
+    pruner: Pruners = None,
+    stop: Pruners = None,
+    score: str | None = None,
+    folds: Any = None,
+    repeats: int = 1,
+    data: Any = None,
+    seed: splitmix.Seed = 0,
+    static: str | Iterable[str] = (),
+    max_groups: int = 32,
+    wave: int | None = None,
+    batch_size: int | None = None,
+    progress: bool = True,
+) -> SweepResults:
+    """Evaluate many trials under `vmap`. Ctrl-C returns the trials that had finished.
+
+    Args:
+        training: A `Training`, or an `objective(trial)` that returns a score.
+        space: The knobs.
+        sampler: A `Sampler`, any object with its `ask`, or a list of points to run as given.
+        n_trials: How many trials. A grid or a list of points needs none.
+        goal: `"min"` or `"max"`.
+        budget: Shares the steps out, giving up on the worse trials at each rung.
+        pruner: One pruner or several, which give up on a trial.
+        stop: One pruner or several, which end a trial early as completed.
+        score: Which report is a trial's score: `"last"`, `"best"` or `"mean"`. The default is
+            `"best"` with `stop=`, and `"last"` without.
+        folds: A pytree with a leading axis. Each trial is run on each slice, as `trial.fold`.
+        repeats: How many keys to run each fold under. A step's score is the mean of all runs.
+        data: A pytree that every trial gets as `trial.data`.
+        seed: The seed of `trial.key`.
+        static: Numeric knobs that must arrive as Python values, such as a width.
+        max_groups: The most combinations of static values, each of which is compiled.
+        wave: How many trials start together. Each wave sees only the waves before it.
+        batch_size: The most trials in one `vmap`. The default suits the model and the device.
+        progress: Whether to draw a bar on standard error.
+
+    >>> from somatize_jax import Sampler, Space
+    >>> results = sweep(lambda trial: (trial.params["x"] - 3) ** 2, Space().int("x", 0, 9),
+    ...                 Sampler.grid(10), goal="min", progress=False)
+    >>> results.best_trial.params
+    Point({'x': 3})
+    """
+    rules = Rules.of(goal, score, pruner, stop, budget)
+    agree(rules.goal, sampler)
+    training, source = Training.of(training), Source(sampler, searchable(space), n_trials)
+    common, groups = Common(seed, data, folds, repeats), Groups(space, static, max_groups)
+    if source.count * (cells := max(training.steps, len(space), common.runs)) > limits.CELLS:
+        raise SweepError(
+            f"{source.count:,} trials of {cells:,} steps, knobs or runs each are more than "
+            f"{limits.CELLS:,} values. Use fewer, or do more work in each step."
+        )
+    if batch_size is not None:
+        batch_size = check.whole(batch_size, "batch_size", SweepError, 1, limits.TRIALS)
+    learns = source.guided or any(judge.compares for judge in rules.judges)
+    schedule = Schedule(source.count, training.steps, budget, wave, learns)
+    return Loop(training, common, source, groups, rules, schedule, batch_size).run(progress)

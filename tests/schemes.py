@@ -1,0 +1,146 @@
+"""The table of schemes that the contract tests run over. A new scheme adds one row."""
+
+import hashlib
+import pathlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+
+from somatize_jax import Budget, Curves, Partition, Pruner, Sampler, Samples, Space
+
+FROZEN = pathlib.Path(__file__).parent / "data/digests.json"
+
+
+class Family(NamedTuple):
+    facade: Any
+    inputs: Callable  # variant -> arguments, of the same shapes for every variant
+    kernel: Callable  # (scheme, *arguments) -> arrays
+    shell: Callable  # (scheme, *arguments) -> plain values
+    read: Callable  # the kernel's arrays -> what the shell gives
+
+
+def space(variant):
+    return (
+        Space()
+        .real("lr", 1e-5 * (1 + variant), 0.1, log=True)
+        .real("beta", 0.5, 0.999 - variant / 100, scale="reverse_log")
+        .real("shift", -0.3 - variant, 1.7)
+        .real("drop", 0.1, 0.7 + variant, step=0.2)
+        .int("batch", 16, 512 + variant, log=True)
+        .int("depth", 1, 3 + variant)
+        .choice("opt", ["adam", "sgd", None])
+        .real("momentum", 0, 0.99, when={"opt": ["sgd"]})
+    )
+
+
+def samples(variant):
+    rng = np.random.default_rng(variant)
+    return Samples(120, rng.permutation(120) % 3, np.minimum(rng.permutation(120) % 23, 17))
+
+
+def curves(variant):
+    rng = np.random.default_rng(variant)
+    mine = np.append(0.8 + rng.random(5) * (variant % 2), 1.9 - variant)
+    return Curves(mine), Curves(rng.random((9, 8)), rng.integers(5, 9, 9))
+
+
+def held_out(partition, samples):
+    folds = np.full(samples.n, -1)
+    for number, (_, test) in enumerate(partition.folds(samples)):
+        folds[test] = number
+    return folds.tolist()
+
+
+def listed(curves):
+    return np.asarray(curves.values).view(np.float64)[..., 0].tolist()
+
+
+def promoted(budget, scores):
+    others = dict(enumerate([score] * budget.min_steps for score in scores.tolist()))
+    return [not budget.verdict(others[i], others, trial=i, steps=50) for i in others]
+
+
+SAMPLER = Family(
+    Sampler,
+    lambda variant: (space(variant), np.uint32(7 + 1000 * variant)),
+    lambda sampler, space, index: sampler.draw(space, index),
+    lambda sampler, space, index: sampler.ask(space, index),
+    lambda points: points.point(),
+)
+PARTITION = Family(
+    Partition,
+    lambda variant: (samples(variant),),
+    lambda partition, samples: (partition.assign(samples), *partition.masks(samples)),
+    held_out,
+    lambda arrays: arrays[0].tolist(),
+)
+PRUNER = Family(
+    Pruner,
+    curves,
+    lambda pruner, mine, others: pruner.judge(mine, others),
+    lambda pruner, mine, others: pruner.verdict(listed(mine), others),
+    lambda verdicts: verdicts.reason(),
+)
+BUDGET = Family(
+    Budget,
+    lambda variant: (np.random.default_rng(variant).integers(6, size=20).astype(np.float32),),
+    lambda budget, scores: budget.promote(scores),
+    promoted,
+    lambda mask: mask.tolist(),
+)
+
+
+class Row(NamedTuple):
+    family: Family
+    name: str  # of variant 0
+    make: Callable  # variant -> a scheme that differs from the others in no shape
+
+
+def goal(variant):
+    return ["min", "max"][variant % 2]
+
+
+BIG = 2**63 + 5
+ROWS = [
+    Row(SAMPLER, "grid:4", lambda v: Sampler.grid(4)),
+    Row(SAMPLER, "grid:4:shuffled:0", lambda v: Sampler.grid(4, shuffle=v * BIG % 2**64)),
+    Row(SAMPLER, "random:3", lambda v: Sampler.random(3 + v * BIG % 2**64)),
+    Row(SAMPLER, "halton:0", lambda v: Sampler.halton(v * BIG % 2**64)),
+    Row(SAMPLER, "sobol:0", lambda v: Sampler.sobol(v * BIG % 2**64)),
+    Row(PARTITION, "kfold:5", lambda v: Partition.kfold(5)),
+    Row(PARTITION, "kfold:5:shuffled:7", lambda v: Partition.kfold(5, shuffle=7 + v)),
+    Row(PARTITION, "stratified:5", lambda v: Partition.stratified(5)),
+    Row(PARTITION, "stratified:5:shuffled:0", lambda v: Partition.stratified(5, shuffle=v)),
+    Row(PARTITION, "grouped:5", lambda v: Partition.grouped(5)),
+    Row(PARTITION, "stratified-grouped:5", lambda v: Partition.stratified_grouped(5)),
+    Row(PARTITION, "timeseries:5", lambda v: Partition.time_series(5, gap=v)),
+    Row(PARTITION, "timeseries:5:gap:2", lambda v: Partition.time_series(5, gap=2 + v)),
+    Row(PRUNER, "percentile:50:min:warmup:0:startup:5", lambda v: Pruner.median(goal(v), v)),
+    Row(
+        PRUNER,
+        "percentile:33.3:min:warmup:1:startup:2",
+        lambda v: Pruner.percentile(33.3 + v, goal(v), 1, 2 + v),
+    ),
+    Row(PRUNER, "threshold:lower:none:upper:1.1", lambda v: Pruner.threshold(v or None, 1.1 + v)),
+    Row(PRUNER, "threshold:lower:none:upper:none", lambda v: Pruner.diverged()),
+    Row(PRUNER, "patience:3:delta:0:min", lambda v: Pruner.patience(3 - v, goal(v), v / 10)),
+    Row(BUDGET, "halving:3:min:from:1", lambda v: Budget.halving(goal(v), 3 + v, 1 + v)),
+]
+
+
+def answer(row, variant):
+    return row.family.kernel(row.make(variant), *row.family.inputs(variant))
+
+
+def digests():
+    """A hash of each scheme's answers, to the bit, and of a few thousand points of each sampler."""
+    found = {}
+    for row in ROWS:
+        answers = [answer(row, variant) for variant in range(3)]
+        if row.family is SAMPLER:
+            answers.append(row.make(1).draw(space(1), np.arange(4000)))
+        arrays = [np.asarray(leaf).tobytes() for leaf in jax.tree.leaves(answers)]
+        found[row.name] = hashlib.sha256(b"".join(arrays)).hexdigest()
+    return found

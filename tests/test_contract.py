@@ -1,0 +1,147 @@
+"""What holds of every scheme."""
+
+import dataclasses
+import json
+import pickle
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from somatize_jax import ReadError, SomatizeError
+from tests import schemes
+from tests.schemes import ROWS, answer
+
+every = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+
+
+def arguments(row, variant):
+    return row.make(variant), *row.family.inputs(variant)
+
+
+def stacked(trees):
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
+
+
+@every
+def test_the_shell_gives_what_the_kernel_gives(row):
+    for variant in range(3):
+        assert row.family.shell(*arguments(row, variant)) == row.family.read(answer(row, variant))
+
+
+@every
+@pytest.mark.parametrize("x64", [False, True])
+def test_jit_vmap_and_scan_agree_to_the_bit(row, x64):
+    expected = stacked([answer(row, variant) for variant in range(3)])
+    each, kernel = [arguments(row, variant) for variant in range(3)], row.family.kernel
+    with (
+        jax.enable_x64(x64),
+        jax.numpy_dtype_promotion("strict"),
+        jax.numpy_rank_promotion("raise"),
+    ):
+        jitted = jax.jit(kernel)
+        ways = [
+            stacked([jitted(*one) for one in each]),
+            jax.vmap(kernel)(*stacked(each)),
+            jax.jit(jax.vmap(jitted))(*stacked(each)),
+            jax.lax.scan(lambda _, one: (None, kernel(*one)), None, stacked(each))[1],
+        ]
+        assert jax.config.jax_enable_x64 == x64
+    for found in ways:
+        chex.assert_trees_all_equal(jax.device_get(found), expected, strict=True)
+
+
+@every
+def test_constants_folded_into_a_users_program_give_the_same_bits(row):
+    chex.assert_trees_all_equal(jax.jit(lambda: answer(row, 1))(), answer(row, 1))
+
+
+@every
+def test_a_new_seed_bound_goal_or_index_compiles_nothing(row, compilations):
+    jitted = jax.jit(lambda *given: row.family.kernel(*given))
+    ways = (row.family.shell, row.family.kernel, jitted)
+    with compilations() as first:
+        for way in ways:
+            way(*arguments(row, 0))
+    with compilations() as later:
+        for way in ways:
+            way(*arguments(row, 1))
+            way(*arguments(row, 2))
+    assert first
+    assert not later
+
+
+@every
+def test_a_scheme_comes_back_from_its_name_a_pickle_and_a_jit(row):
+    assert str(row.make(0)) == row.name
+    for scheme in map(row.make, range(3)):
+        copies = [
+            row.family.facade.read(str(scheme)),
+            row.family.facade.read(f" {str(scheme).upper().replace(':', ' : ')}\n"),
+            pickle.loads(pickle.dumps(scheme)),
+            jax.jit(lambda same: same)(scheme),
+            type(scheme)(**dataclasses.asdict(scheme)),
+        ]
+        assert {scheme, *copies} == {scheme}
+        assert {repr(copy) for copy in copies} == {repr(scheme)}
+
+
+@every
+def test_a_scheme_is_frozen_and_belongs_to_its_family(row):
+    scheme = row.make(0)
+    assert isinstance(scheme, row.family.facade)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        setattr(scheme, dataclasses.fields(scheme)[0].name, 1)
+
+
+@every
+def test_a_scheme_made_by_its_own_type_decides_the_same(row):
+    scheme, *inputs = arguments(row, 1)
+    direct = type(scheme)(*dataclasses.astuple(scheme))
+    assert row.family.shell(direct, *inputs) == row.family.shell(scheme, *inputs)
+
+
+def test_schemes_that_differ_have_different_names():
+    made = [row.make(variant) for row in ROWS for variant in range(3)]
+    assert len(set(map(str, made))) == len({(type(s), dataclasses.astuple(s)) for s in made})
+
+
+@every
+@pytest.mark.parametrize("damage", ["", "nope:1", "{}:extra", "x{}"])
+def test_a_damaged_name_is_refused(row, damage):
+    with pytest.raises(ReadError, match="cannot read") as refused:
+        row.family.facade.read(damage.format(row.name))
+    assert isinstance(refused.value, SomatizeError)
+    assert isinstance(refused.value, ValueError)
+
+
+@every
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_kernels_lower_for_accelerators(row, platform):
+    export = jax.export.export(jax.jit(row.family.kernel), platforms=[platform])
+    exported = export(*jax.tree.map(jnp.asarray, arguments(row, 0)))
+    assert exported.platforms == (platform,)
+    assert len(exported.out_avals) == len(jax.tree.leaves(answer(row, 0)))
+
+
+@pytest.mark.parametrize(
+    "machine",
+    [{}, {"XLA_FLAGS": "--xla_cpu_max_isa=SSE4_2", "JAX_ENABLE_X64": "1"}],
+    ids=["this one", "another instruction set, with x64 on"],
+)
+def test_answers_are_those_of_the_first_release_on_any_machine(python, machine):
+    code = "import json; from tests import schemes; print(json.dumps(schemes.digests()))"
+    frozen = json.loads(schemes.FROZEN.read_text())
+    assert json.loads(python("-c", code, **machine).stdout) == frozen
+
+
+def test_importing_starts_no_backend_and_no_extra(python):
+    code = (
+        "import sys, somatize_jax as s; from jax._src import xla_bridge;"
+        "s.Sampler.sobol(1); s.Space().real('x', 1, 2, log=True); s.Pruner.median('min');"
+        "extras = {'torch', 'pandas', 'tqdm'} & set(sys.modules);"
+        "print(xla_bridge.backends_are_initialized(), extras)"
+    )
+    assert python("-c", code).stdout == "False set()\n"
