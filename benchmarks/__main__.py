@@ -5,9 +5,17 @@ import importlib
 
 import jax
 
-from benchmarks.timing import HEADER
-
-SUITES = ["folds", "points", "verdicts", "sweeps"]
+SUITES = [
+    "folds",
+    "points",
+    "verdicts",
+    "sweeps",
+    "guided",
+    "quality",
+    "fronts",
+    "evolution",
+    "hyperband",
+]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
@@ -16,6 +24,5 @@ if unknown := set(chosen) - set(SUITES):
     parser.error(f"there is no suite {unknown.pop()!r}")
 print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
 for suite in chosen:
-    print(f"\n{HEADER}")
     for row in importlib.import_module(f"benchmarks.{suite}").rows():
         print(row, flush=True)

@@ -4,7 +4,7 @@ import numpy as np
 import somatize.study
 from sklearn import model_selection as sk
 
-from benchmarks.timing import compare
+from benchmarks.timing import HEADER, compare
 from somatize_jax import Partition
 
 SCHEMES = [
@@ -45,6 +45,7 @@ def row(n, name, settings, splitter, keys, strings=False):
 
 
 def rows():
+    yield HEADER
     for n in (1_000_000, 1000):
         for scheme in SCHEMES:
             yield row(n, *scheme)

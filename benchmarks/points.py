@@ -9,7 +9,7 @@ import somatize.study
 import torch
 from scipy.stats import qmc
 
-from benchmarks.timing import compare
+from benchmarks.timing import HEADER, compare
 from somatize_jax import Sampler, Space
 
 N, KNOBS = 2**20, 10
@@ -35,6 +35,7 @@ def columns(sampler, space):
 
 
 def rows():
+    yield HEADER
     space = linear(Space())
     for wide in (False, True):
         for name, peers in PEERS.items():

@@ -6,7 +6,6 @@ library is given alike, come before the clock starts. Compilation comes after.
 
 import functools
 import json
-import resource
 import sys
 import time
 
@@ -15,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from benchmarks.tasks import STEPS, TASKS
+from benchmarks.timing import peak_memory
 from somatize_jax import Budget, Partition, Sampler, Samples, Space, Training, sweep
 
 
@@ -25,7 +25,7 @@ def space_of(task):
     return space
 
 
-def ours(task, data, folds, seed, sampler=Sampler.sobol, budget=Budget.halving):
+def ours(task, data, folds, seed, sampler=Sampler.sobol, budget=Budget.halving, read=None):
     training = Training(
         lambda trial: task.init(trial.params, trial.key),
         lambda state, trial: task.step(state, trial.params, trial.fold, trial.data, trial.key),
@@ -37,13 +37,13 @@ def ours(task, data, folds, seed, sampler=Sampler.sobol, budget=Budget.halving):
         sampler(seed=seed),
         task.trials,
         goal="min",
-        budget=budget("min"),
+        budget=budget and budget("min"),
         folds=folds,
         data=data,
         seed=seed,
         progress=False,
     )
-    return results.best_trial.score
+    return read(results) if read else results.best_trial.score
 
 
 def on_all_folds(task, data, folds):
@@ -197,7 +197,7 @@ def main(library, name, seed, trials=None):
         __import__(module)
     began = time.perf_counter()
     found = {"best": run(int(seed)), "seconds": time.perf_counter() - began}
-    found["bytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
+    found["bytes"] = peak_memory()
     if library == "ours":
         began = time.perf_counter()
         run(int(seed) + 100)

@@ -2,7 +2,7 @@
 
 import statistics
 
-from benchmarks.timing import Row, fresh
+from benchmarks.timing import HEADER, Row, fresh
 
 PEERS = {
     "optuna": "Optuna's halving, same jitted step",
@@ -26,6 +26,7 @@ def run(library, task, seeds, *trials):
 
 
 def rows():
+    yield HEADER
     for task, targets in TARGETS.items():
         ours = run("ours", task, SEEDS)
         for peer, target in targets.items():

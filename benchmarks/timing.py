@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import pathlib
+import re
 import statistics
 import subprocess
 import sys
@@ -22,7 +24,7 @@ class Row:
 
     def __str__(self):
         ratio = self.theirs / self.ours
-        verdict = "" if self.target is None else f"{self.target:.2g}x"
+        verdict = "" if self.target is None else f"{self.target:.3g}x"
         verdict += ", missed" * (ratio < (self.target or 0))
         cells = [
             self.work,
@@ -31,10 +33,24 @@ class Row:
             self.peer,
             seconds(self.theirs),
         ]
-        return "| " + " | ".join([*cells, f"{ratio:.3g}x", verdict, self.note]) + " |"
+        return (
+            "| "
+            + " | ".join(
+                [*cells, f"{ratio:.3g}x" if ratio < 999 else f"{ratio:.0f}x", verdict, self.note]
+            )
+            + " |"
+        )
 
 
-HEADER = "| work | first call | ours | peer | theirs | ratio | target | note |\n" + "|---" * 8 + "|"
+def header(*columns):
+    return "\n| " + " | ".join(columns) + " |\n" + "|---" * len(columns) + "|"
+
+
+def line(*cells):
+    return "| " + " | ".join(f"{c:.3g}" if isinstance(c, float) else str(c) for c in cells) + " |"
+
+
+HEADER = header("work", "first call", "ours", "peer", "theirs", "ratio", "target", "note")
 
 
 def seconds(value):
@@ -64,6 +80,13 @@ def compare(work, ours, peers, target=None, rounds=7, per=1):
     warm = {name: statistics.median(values) for name, values in times.items()}
     peer = min(peers, key=warm.get)
     return Row(work, warm["ours"], peer, warm[peer], target, first)
+
+
+def peak_memory():
+    """This process's own peak, in bytes, on Linux. `ru_maxrss` would count its parent's too."""
+    return 1024 * int(
+        re.search(r"VmHWM:\s*(\d+)", pathlib.Path("/proc/self/status").read_text())[1]
+    )
 
 
 def fresh(module, *arguments):

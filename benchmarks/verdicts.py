@@ -3,11 +3,12 @@
 import numpy as np
 import somatize.study
 
-from benchmarks.timing import compare
+from benchmarks.timing import HEADER, compare
 from somatize_jax import Pruner
 
 
 def rows():
+    yield HEADER
     rng = np.random.default_rng(0)
     others, population = rng.random((1000, 50)), rng.random((4096, 50))
     listed, mine = others.tolist(), population.tolist()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from somatize_jax import Budget, Curves, Partition, Pruner, Sampler, Samples, Space
+from somatize_jax import Budget, Curves, History, Partition, Pruner, Sampler, Samples, Space, State
 
 FROZEN = pathlib.Path(__file__).parent / "data/digests.json"
 
@@ -35,6 +35,18 @@ def space(variant):
     )
 
 
+def history(variant, objectives):
+    """Completed, pruned, failed and running trials."""
+    points = Sampler.random(variant).ask_many(space(variant), range(30))
+    scores = np.stack(
+        [np.log(points["lr"]) + points["shift"], points["beta"] - points["shift"]], axis=1
+    )
+    states = np.resize(
+        [State(name).code for name in ["completed"] * 7 + ["pruned", "failed", "running"]], 30
+    )
+    return History.empty(space(variant)).add(points, scores[:, :objectives], states, 2)
+
+
 def samples(variant):
     rng = np.random.default_rng(variant)
     return Samples(120, rng.permutation(120) % 3, np.minimum(rng.permutation(120) % 23, 17))
@@ -58,7 +70,12 @@ def listed(curves):
 
 
 def promoted(budget, scores):
-    others = dict(enumerate([score] * budget.min_steps for score in scores.tolist()))
+    first = np.flatnonzero(
+        np.resize(budget.brackets(50), 1000) == 0
+    ).tolist()  # one bracket's trials
+    others = {
+        i: [score] * budget.min_steps for i, score in zip(first, scores.tolist(), strict=False)
+    }
     return [not budget.verdict(others[i], others, trial=i, steps=50) for i in others]
 
 
@@ -68,6 +85,16 @@ SAMPLER = Family(
     lambda sampler, space, index: sampler.draw(space, index),
     lambda sampler, space, index: sampler.ask(space, index),
     lambda points: points.point(),
+)
+GUIDED = Family(
+    Sampler,
+    lambda variant: (space(variant), np.uint32(40 + variant), history(variant, 1)),
+    lambda sampler, space, index, history: sampler.draw(space, index, history),
+    lambda sampler, space, index, history: sampler.ask(space, index, history),
+    lambda points: points.point(),
+)
+SEVERAL = GUIDED._replace(
+    inputs=lambda variant: (space(variant), np.uint32(40), history(variant, 2))
 )
 PARTITION = Family(
     Partition,
@@ -109,6 +136,15 @@ ROWS = [
     Row(SAMPLER, "random:3", lambda v: Sampler.random(3 + v * BIG % 2**64)),
     Row(SAMPLER, "halton:0", lambda v: Sampler.halton(v * BIG % 2**64)),
     Row(SAMPLER, "sobol:0", lambda v: Sampler.sobol(v * BIG % 2**64)),
+    Row(
+        GUIDED,
+        "tpe:0:min:startup:10:candidates:24:quantile:0.15",
+        lambda v: Sampler.tpe(goal(v), v, 10 + v),
+    ),
+    Row(GUIDED, "gp:0:min", lambda v: Sampler.gp(goal(v), v)),
+    Row(GUIDED, "cmaes:0:min", lambda v: Sampler.cmaes(goal(v), v)),
+    Row(SEVERAL, "nsga2:0:min+max:population:8", lambda v: Sampler.nsga2([goal(v), "max"], v, 8)),
+    Row(SEVERAL, "auto:0:min+max", lambda v: Sampler.auto([goal(v), "max"], v)),
     Row(PARTITION, "kfold:5", lambda v: Partition.kfold(5)),
     Row(PARTITION, "kfold:5:shuffled:7", lambda v: Partition.kfold(5, shuffle=7 + v)),
     Row(PARTITION, "stratified:5", lambda v: Partition.stratified(5)),
@@ -127,6 +163,7 @@ ROWS = [
     Row(PRUNER, "threshold:lower:none:upper:none", lambda v: Pruner.diverged()),
     Row(PRUNER, "patience:3:delta:0:min", lambda v: Pruner.patience(3 - v, goal(v), v / 10)),
     Row(BUDGET, "halving:3:min:from:1", lambda v: Budget.halving(goal(v), 3 + v, 1 + v)),
+    Row(BUDGET, "hyperband:3:min:from:1", lambda v: Budget.hyperband(goal(v), 3 + v, 1 + v)),
 ]
 
 
@@ -138,6 +175,8 @@ def digests():
     """A hash of each scheme's answers, to the bit, and of a few thousand points of each sampler."""
     found = {}
     for row in ROWS:
+        if row.family in (GUIDED, SEVERAL):  # these repeat on one machine only
+            continue
         answers = [answer(row, variant) for variant in range(3)]
         if row.family is SAMPLER:
             answers.append(row.make(1).draw(space(1), np.arange(4000)))

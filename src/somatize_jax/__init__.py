@@ -1,11 +1,12 @@
 """Hyperparameter search and cross-validation as pure jitted functions of a key and an index."""
 
-from somatize_jax import budget, limits, partition, pruner, sampler, splitmix
+from somatize_jax import budget, limits, pareto, partition, pruner, sampler, splitmix
 from somatize_jax.budget import Budget
 from somatize_jax.curves import Curves
 from somatize_jax.errors import (
     BudgetError,
     GoalError,
+    HistoryError,
     PartitionError,
     PrunerError,
     ReadError,
@@ -19,6 +20,7 @@ from somatize_jax.errors import (
     SweepError,
 )
 from somatize_jax.goal import Goal
+from somatize_jax.history import History
 from somatize_jax.limits import KNOBS
 from somatize_jax.partition import Fault, Fold, Partition, Samples
 from somatize_jax.pruner import Pruner
@@ -38,6 +40,8 @@ __all__ = [
     "Fold",
     "Goal",
     "GoalError",
+    "History",
+    "HistoryError",
     "Partition",
     "PartitionError",
     "Point",
@@ -65,6 +69,7 @@ __all__ = [
     "Verdicts",
     "budget",
     "limits",
+    "pareto",
     "partition",
     "pruner",
     "sampler",

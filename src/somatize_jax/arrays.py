@@ -1,5 +1,6 @@
 """Array idioms that several kernels share."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -30,6 +31,13 @@ def padded(values: Any, size: int) -> Any:
     return xp.concatenate([values, np.zeros(shape, values.dtype)])
 
 
+def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that XLA's CPU client can read in place, which needs a start on a 64-byte boundary."""
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 64, np.uint8)
+    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+
+
 def tabulated(function: Callable[[Array], Array], size: int, at: Array) -> Array:
     """`function(at)` for ints `at` below `size`, through a table when that is less work."""
     if at.size <= size:
@@ -51,11 +59,21 @@ def put(table: Array, at: Array, values: Array) -> Array:
     )
 
 
+def dot(a: Array, b: Array) -> Array:
+    """`a @ b` at full precision. With x64 off, `vmap` would cut a float64 `@` to 32 bits."""
+    return lax.dot_general(a, b, (((a.ndim - 1,), (0,)), ((), ())), precision="highest")
+
+
+def lowest(values: Array) -> Array:
+    """In a kernel: the least along the last axis of float64 without NaN. As ints it vectorises."""
+    return unsortable(sortable(values).min(axis=-1))
+
+
 def first_lowest(values: Array) -> Array:
     """`argmin` along the last axis, which for 64-bit values does not lower with x64 off."""
     position = jnp.arange(values.shape[-1], dtype=jnp.int32)
-    lowest = values == values.min(axis=-1, keepdims=True)
-    return jnp.where(lowest, position, position[-1]).min(axis=-1)
+    least = values == values.min(axis=-1, keepdims=True)
+    return jnp.where(least, position, position[-1]).min(axis=-1)
 
 
 def sortable(values: Array) -> Array:

@@ -15,12 +15,18 @@ _ALWAYS = {
     ),
 }
 _QUICK = _ALWAYS | {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
+# A decision is many small operations, which lose more by being split up than they gain.
+_WHOLE = _QUICK | {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+    "xla_cpu_multi_thread_eigen": False,
+}
 _EFFORTS = {
     "full": _ALWAYS,
     "quick": _QUICK,  # compiles in two thirds of the time, and may run a fifth slower
-    "least": _QUICK | {"xla_backend_optimization_level": 0},  # a third, and three times slower
+    "decision": _WHOLE,
+    "least": _WHOLE | {"xla_backend_optimization_level": 0},  # a third, and three times slower
 }
-Effort = Literal["full", "quick", "least"]
+Effort = Literal["full", "quick", "decision", "least"]
 
 
 @functools.cache
@@ -37,7 +43,7 @@ def options(effort: Effort) -> dict[str, Any]:
 
 @functools.cache
 def _usable() -> list[str]:
-    free = {name: x for name, x in _QUICK.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    free = {name: x for name, x in _WHOLE.items() if name not in os.environ.get("XLA_FLAGS", "")}
     return list(free) if _known(free) else [name for name in free if _known({name: free[name]})]
 
 

@@ -33,6 +33,10 @@ class SamplerError(SomatizeError):
     """The sampler cannot be set up or asked that way."""
 
 
+class HistoryError(SomatizeError):
+    """That is not a history of this search."""
+
+
 class ScoreError(SomatizeError):
     """That is not a score, or not a curve of them."""
 

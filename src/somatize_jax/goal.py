@@ -3,6 +3,9 @@
 import enum
 from typing import Any
 
+import numpy as np
+
+from somatize_jax import limits
 from somatize_jax.errors import GoalError
 
 
@@ -27,15 +30,43 @@ class Goal(enum.StrEnum):
         return 1 if self is Goal.MIN else -1
 
 
+Goals = Goal | tuple[Goal, ...]
+
+
+def read_goals(given: Any) -> Goals:
+    """One goal, or a tuple of several from a list or from text such as `"min+max"`."""
+    each = (
+        given
+        if isinstance(given, list | tuple)
+        else given.split("+")
+        if isinstance(given, str)
+        else [given]
+    )
+    if not 1 <= len(each) <= limits.OBJECTIVES:
+        raise GoalError(f"give from 1 to {limits.OBJECTIVES} goals, not {len(each)}.")
+    return tuple(map(Goal.read, each)) if len(each) > 1 else Goal.read(each[0])
+
+
+def signs(goals: Goals) -> Any:
+    """int32: the sign of a goal, or of each of several."""
+    return np.int32([goal.sign for goal in goals] if isinstance(goals, tuple) else goals.sign)  # type: ignore[arg-type]
+
+
 def loss(goal: Any, scores: Any) -> Any:
     """Scores turned so that lower is better, or turned back. In a kernel a goal is its sign."""
     return scores * (goal.sign if isinstance(goal, Goal) else goal)
 
 
-def agree(goal: Goal, *schemes: Any) -> None:
-    """Refuse any scheme that was given the other goal."""
+def agree(goal: Goals, *schemes: Any) -> None:
+    """Refuse any scheme that was given another goal."""
     for scheme in schemes:
-        if Goal.read(theirs := getattr(scheme, "goal", goal)) != goal:
+        if (theirs := read_goals(getattr(scheme, "goal", goal))) != goal:
             raise GoalError(
-                f'the goal is "{goal}", but {scheme} was given "{theirs}". Give both the same goal.'
+                f'the goal is "{write(goal)}", but {scheme} was given "{write(theirs)}". '
+                "Give both the same goal."
             )
+
+
+def write(goals: Goals) -> str:
+    """The text that `read_goals` reads."""
+    return "+".join(goals) if isinstance(goals, tuple) else str(goals)

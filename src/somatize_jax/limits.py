@@ -18,18 +18,21 @@ TRIALS = 2**24
 STEPS = 2**24
 """Steps in one trial."""
 
+OBJECTIVES = 16
+"""Scores of one trial."""
+
 GRID_STEPS = 2**16
 """Levels that a grid lays over a range."""
 
 
-def capacity(size: int, least: int = 1) -> int:
+def capacity(size: int, least: int = 1, coarse: int = 2**16) -> int:
     """The padded size that holds `size`, so that growing input compiles only now and then.
 
-    Capacities double up to 65,536. Past that, padding costs more than compiling does, and there
+    Capacities double up to `coarse`. Past that, padding costs more than compiling does, and there
     are four capacities to each doubling.
     """
     size = max(size, least)
     doubled = 1 << (size - 1).bit_length()
-    if doubled <= 2**16:
+    if doubled <= coarse:
         return doubled
     return size + -size % (doubled // 8)

@@ -4,6 +4,7 @@ import dataclasses
 import math
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from somatize_jax.reason import Reason
 from somatize_jax.space import Point
@@ -17,8 +18,8 @@ class Trial:
     index: int
     params: Point
     state: State
-    score: float | None
-    """Its validation score, as far as it got. None if it never reported."""
+    score: Any
+    """Its validation score as far as it got, or a tuple of several. None if it never reported."""
     metrics: Mapping[str, Sequence[float]] = dataclasses.field(repr=False)
     """Each metric's reports, in order."""
     duration: float = dataclasses.field(compare=False)

@@ -1,40 +1,91 @@
 """How a loop scores its trials and ends them: the settings that both loops share."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
+
+import numpy as np
 
 from somatize_jax import budget as budgets
 from somatize_jax import check
 from somatize_jax import pruner as pruning
 from somatize_jax.curves import Scoring
-from somatize_jax.errors import BudgetError, PrunerError, SamplerError
-from somatize_jax.goal import Goal, agree
+from somatize_jax.errors import BudgetError, GoalError, PrunerError, SamplerError
+from somatize_jax.goal import Goal, Goals, agree, read_goals, signs
 from somatize_jax.sampler import Grid
 from somatize_jax.space import Space
 
 
 @dataclasses.dataclass(frozen=True)
-class Rules:
-    """A goal, and the schemes that have been checked to agree with it."""
+class Objectives:
+    """The metrics that are optimised, and which way each is better."""
 
-    goal: Goal
+    names: tuple[str, ...]
+    goals: tuple[Goal, ...]
+    watched: int
+    """The one that pruners and budgets look at."""
+
+    @classmethod
+    def of(cls, goal: Any, watch: str | int | None) -> "Objectives":
+        """From a goal, a list of them, or a mapping from each metric's name to its goal."""
+        read = read_goals(list(goal.values()) if isinstance(goal, Mapping) else goal)
+        goals = read if isinstance(read, tuple) else (read,)
+        numbered = (
+            [f"score[{number}]" for number in range(len(goals))] if len(goals) > 1 else ["score"]
+        )
+        names = tuple(goal if isinstance(goal, Mapping) else numbered)
+        if watch is not None and watch not in (*names, *range(len(names))):
+            raise GoalError(
+                f"watch={watch!r} is not one of the objectives {list(names)}, or its position."
+            )
+        return cls(names, goals, names.index(watch) if isinstance(watch, str) else watch or 0)
+
+    @property
+    def given(self) -> Goals:
+        """The goals as a sampler holds them."""
+        return read_goals(self.goals)
+
+    def losses(self, scores: np.ndarray) -> np.ndarray:
+        """Scores `[..., objectives]`, turned so that lower is better."""
+        return scores * signs(self.goals)
+
+
+@dataclasses.dataclass(frozen=True)
+class Rules:
+    """The objectives, and the schemes that have been checked to agree with them."""
+
+    objectives: Objectives
     scoring: Scoring
     pruners: tuple[pruning.Base, ...]
     stops: tuple[pruning.Base, ...]
     budget: budgets.Base | None
 
     @classmethod
-    def of(cls, goal: Any, score: Any, pruner: Any, stop: Any, budget: Any) -> "Rules":
+    def of(cls, goal: Any, watch: Any, score: Any, pruner: Any, stop: Any, budget: Any) -> "Rules":
         """The rules as a user gave them."""
         if not isinstance(budget, budgets.Base | None):
             raise BudgetError(
                 f'budget= takes a Budget, such as Budget.halving("min"), not {budget!r}.'
             )
-        stops = _pruners(stop, "stop")
+        objectives, stops = Objectives.of(goal, watch), _pruners(stop, "stop")
         scoring = Scoring.read(("best" if stops else "last") if score is None else score)
-        rules = cls(Goal.read(goal), scoring, _pruners(pruner, "pruner"), stops, budget)
+        rules = cls(objectives, scoring, _pruners(pruner, "pruner"), stops, budget)
+        if (
+            len(objectives.goals) > 1
+            and watch is None
+            and (rules.judges or budget or scoring == "best")
+        ):
+            raise GoalError(
+                'a pruner, a budget or score="best" follows one objective, and there are '
+                f"{len(objectives.goals)}. Say which, as in watch={objectives.names[0]!r}."
+            )
         agree(rules.goal, *rules.judges, budget)
         return rules
+
+    @property
+    def goal(self) -> Goal:
+        """The goal of the watched objective."""
+        return self.objectives.goals[self.objectives.watched]
 
     @property
     def judges(self) -> tuple[pruning.Base, ...]:

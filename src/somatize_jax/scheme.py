@@ -27,7 +27,7 @@ import numpy as np
 
 from somatize_jax import check, name, splitmix, x64
 from somatize_jax.errors import ReadError, SomatizeError
-from somatize_jax.goal import Goal
+from somatize_jax.goal import Goal, Goals, read_goals, signs, write
 
 _REQUIRED: Any = dataclasses.MISSING
 
@@ -36,7 +36,7 @@ class _Codec(NamedTuple):
     accept: Callable[[Any, str, type[SomatizeError]], Any]  # what was typed -> the value
     encode: Callable[[Any], Any] | None  # the value -> its leaf; None for a static field
     decode: Callable[[np.ndarray], Any]  # a concrete leaf -> the value
-    shape: tuple[int, ...] = ()  # of the leaf of one scheme
+    shape: tuple[int, ...] | None = ()  # of the leaf of one scheme, or None for up to one axis
 
 
 def _field(default: Any, codec: _Codec) -> Any:
@@ -80,14 +80,16 @@ def seed(*, default: int | None = 0) -> Any:
     return _field(default, codec)
 
 
-def direction() -> Any:
-    """A goal."""
+def direction(*, several: bool = False) -> Any:
+    """A goal or, if `several` are allowed, a tuple of them."""
 
-    def decode(leaf: np.ndarray) -> Goal:
-        return Goal.MIN if leaf > 0 else Goal.MAX
+    def decode(leaf: np.ndarray) -> Goals:
+        return read_goals(["min" if sign > 0 else "max" for sign in leaf.flat])
 
-    codec = _Codec(lambda value, *_: Goal.read(value), lambda goal: np.int32(goal.sign), decode)
-    return _field(_REQUIRED, codec)
+    accept = read_goals if several else Goal.read
+    return _field(
+        _REQUIRED, _Codec(lambda value, *_: accept(value), signs, decode, None if several else ())
+    )
 
 
 class Scheme:
@@ -136,6 +138,13 @@ class Scheme:
             else:
                 leaves.append(value if hasattr(value, "shape") else codec.encode(value))
         return tuple(leaves), tuple(static)
+
+    @classmethod
+    def of_fields(cls, **fields: Any) -> Self:
+        """In a kernel: a scheme from fields that are checked already, and defaults for the rest."""
+        self = object.__new__(cls)
+        vars(self).update(fields)
+        return cls._unflatten(self._flat[1], self._flat[0])
 
     @classmethod
     def _unflatten(cls, static: tuple[Any, ...], leaves: Iterable[Any]) -> Self:
@@ -191,14 +200,17 @@ def read(text: str, *types: type[S]) -> S:
 def _from_leaf(codec: _Codec, leaf: Any) -> Any:
     """The Python value of one scheme's concrete leaf. Traced and stacked leaves stay arrays."""
     concrete = isinstance(leaf, jax.Array | np.ndarray | np.generic) and not x64.traced(leaf)
-    return codec.decode(np.asarray(leaf)) if concrete and leaf.shape == codec.shape else leaf
+    single = concrete and (leaf.ndim <= 1 if codec.shape is None else leaf.shape == codec.shape)
+    return codec.decode(np.asarray(leaf)) if single else leaf
 
 
 def _word(value: Any) -> str:
     if value is None:
         return "none"
+    if isinstance(value, tuple):
+        return write(value)
     return name.number(value) if isinstance(value, float) else str(value)
 
 
 def _literal(value: Any) -> str:
-    return repr(str(value) if isinstance(value, Goal) else value)
+    return repr(_word(value) if isinstance(value, Goal | tuple) else value)

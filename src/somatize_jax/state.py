@@ -1,6 +1,9 @@
 """Where a trial stands."""
 
 import enum
+from typing import Any
+
+from somatize_jax.errors import HistoryError
 
 
 class State(enum.StrEnum):
@@ -11,6 +14,13 @@ class State(enum.StrEnum):
     COMPLETED = "completed"
     PRUNED = "pruned"
     FAILED = "failed"
+
+    @classmethod
+    def read(cls, text: Any) -> "State":
+        """The state that `text` names."""
+        if text not in STATES:
+            raise HistoryError(f"{text!r} is not one of the states {list(map(str, STATES))}.")
+        return cls(text)
 
     @property
     def code(self) -> int:

@@ -48,7 +48,7 @@ class Kernel(Generic[P, R]):
 
     def on_host(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run now, on the CPU device, which leaves an accelerator's memory to the user."""
-        return self._now("quick", args, kwargs)
+        return self._now("decision", args, kwargs)
 
     def briefly(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """`on_host`, for so little work in all that optimising the code would not pay."""

@@ -37,6 +37,7 @@ RULES = [
     {"pruner": [Pruner.median("min", startup=3)]},
     {"budget": Budget.halving("min")},
     {"budget": Budget.halving("min", 2, 2), "score": "mean"},
+    {"budget": Budget.hyperband("min")},
     {"stop": [Pruner.patience(2, "min")], "score": "best"},
     {
         "pruner": [Pruner.threshold(upper=10), Pruner.percentile(70, "min", 1, 2)],

@@ -3,5 +3,6 @@
 from somatize_jax.budget.base import Base
 from somatize_jax.budget.family import Budget
 from somatize_jax.budget.halving import Halving
+from somatize_jax.budget.hyperband import Hyperband
 
-__all__ = ["Base", "Budget", "Halving"]
+__all__ = ["Base", "Budget", "Halving", "Hyperband"]

@@ -3,6 +3,7 @@
 from somatize_jax import scheme
 from somatize_jax.budget.base import Base
 from somatize_jax.budget.halving import Halving
+from somatize_jax.budget.hyperband import Hyperband
 from somatize_jax.goal import Goal
 
 
@@ -19,9 +20,14 @@ class Budget(scheme.Family):
         return Halving(Goal.read(goal), factor, min_steps)
 
     @staticmethod
+    def hyperband(goal: str, factor: int = 3, min_steps: int = 1) -> Hyperband:
+        """Halving in several brackets, from one that judges early to one that never does."""
+        return Hyperband(Goal.read(goal), factor, min_steps)
+
+    @staticmethod
     def read(name: str) -> Base:
         """The budget for which `str` gives `name`."""
-        return scheme.read(name, Halving)
+        return scheme.read(name, Halving, Hyperband)
 
 
 Budget.register(Base)

@@ -1,10 +1,27 @@
 """Where to look."""
 
+from somatize_jax.sampler.auto import Auto
 from somatize_jax.sampler.base import Base
+from somatize_jax.sampler.cmaes import Cmaes
 from somatize_jax.sampler.family import Sampler
+from somatize_jax.sampler.gp import Gp
 from somatize_jax.sampler.grid import Grid
 from somatize_jax.sampler.halton import Halton
+from somatize_jax.sampler.nsga2 import Nsga2
 from somatize_jax.sampler.random import Random
 from somatize_jax.sampler.sobol import Sobol
+from somatize_jax.sampler.tpe import Tpe
 
-__all__ = ["Base", "Grid", "Halton", "Random", "Sampler", "Sobol"]
+__all__ = [
+    "Auto",
+    "Base",
+    "Cmaes",
+    "Gp",
+    "Grid",
+    "Halton",
+    "Nsga2",
+    "Random",
+    "Sampler",
+    "Sobol",
+    "Tpe",
+]

@@ -14,6 +14,7 @@ from somatize_jax import arrays, check, limits, x64
 from somatize_jax.errors import SamplerError
 from somatize_jax.scheme import Scheme
 from somatize_jax.space import Point, Points, Space
+from somatize_jax.space.points import masked_pairs
 
 _PAGE = 32
 
@@ -33,8 +34,8 @@ class Base(Scheme):
 
     def ask_many(self, space: Space, trials: Iterable[int], finished: Any = ()) -> Points:
         """The points for a range or an array of trials."""
-        history = self._history(searchable(space), finished)
-        return self._ask_many(space, indices(trials, space), history)
+        sampler, told = self._informed(searchable(space), finished)
+        return sampler._ask_many(space, indices(trials, space), told)
 
     def draw(self, space: Space, index: Any, history: Any = None) -> Points:
         """The kernel: the points for an index, or for an array of them."""
@@ -43,7 +44,8 @@ class Base(Scheme):
             index = indices(index, space)
         elif not jnp.issubdtype(index.dtype, jnp.integer):
             raise SamplerError(f"a trial's index must be a whole number, not {index.dtype}.")
-        return self._draw(space, index, self._history(space, () if history is None else history))
+        sampler, told = self._informed(space, () if history is None else history)
+        return sampler._draw(space, index, told)
 
     def total(self, space: Space) -> int | None:
         """How many points there are, or None if they never run out."""
@@ -53,15 +55,16 @@ class Base(Scheme):
         """In a kernel: the numbers `[..., knobs]` for uint32 indices, and which rows exist."""
         raise NotImplementedError
 
-    def _history(self, space: Space, finished: Any) -> Any:
-        """What `_propose` is told of the finished trials."""
-        return None
+    def _informed(self, space: Space, finished: Any) -> tuple["Base", Any]:
+        """The sampler that does the work, and what its `_propose` is told of `finished`."""
+        return self, None
 
     def _draw(self, space: Space, index: Any, history: Any) -> Points:
         return draw(self, space, index, history)
 
     def _ask_many(self, space: Space, index: np.ndarray, history: Any) -> Points:
-        flat = arrays.padded(index.ravel(), limits.capacity(index.size, _PAGE))
+        spare = limits.capacity(index.size, _PAGE) - index.size
+        flat = np.pad(index.ravel(), (0, spare), "edge" if index.size else "constant")
         return jax.tree.map(
             lambda leaf: np.asarray(leaf)[: index.size].reshape(index.shape + leaf.shape[1:]),
             draw.on_host(self, space, flat, history),
@@ -122,8 +125,7 @@ def rows(sampler: Base, space: Space, index: Any, history: Any) -> Array:
     An inactive knob is NaN. The first knob is always active, so it is NaN only in a row that is
     not valid.
     """
-    numbers, active, _ = _points(sampler, space, index, history).drawn
-    return x64.pack(jnp.where(active, x64.unpack(numbers), jnp.nan))
+    return masked_pairs(_points(sampler, space, index, history).drawn)
 
 
 def _points(sampler: Base, space: Space, index: Array, history: Any) -> Points:

@@ -42,6 +42,11 @@ class Plan(NamedTuple):
     parts: tuple[Part, ...]
     named: tuple[tuple[int, float], ...]
 
+    def arrays(self) -> tuple[np.ndarray, np.ndarray]:
+        """The named parents, and their values."""
+        parents, values = np.reshape(self.named, (-1, 2)).T
+        return parents.astype(int), values
+
 
 class Levels(NamedTuple):
     """What the bounds make of a plan."""

@@ -56,8 +56,8 @@ def _levels(space: Space, steps: int) -> tuple[branches.Levels, Callable[[Array]
     forms = scale.Forms.of(space.layout)
     logarithmic = np.array(forms.logarithmic)
     listed = np.array([slot.stepped or slot.kind == "choice" for slot in space.layout])
-    own = jnp.where(logarithmic, row.high - row.low + 1, row.span)
-    whole = listed | (np.array(forms.discrete) & (own <= steps))
+    own = scale.levels(forms, row)
+    whole = listed | (own <= steps)
     counts = jnp.where(whole, own.astype(jnp.int64), rank[-1])
     row = row._replace(start=jnp.where(logarithmic, row.low, row.start))
 
@@ -65,14 +65,13 @@ def _levels(space: Space, steps: int) -> tuple[branches.Levels, Callable[[Array]
         own = scale.clamp(row, scale.level(row, level.astype(jnp.float64)))
         return jnp.where(whole, own, distinct[level, knob])
 
-    named = branches.plan(space.layout).named
-    parent = np.array([parent for parent, _ in named], int)
-    value = np.array([[value] for _, value in named]).reshape(-1, 1)
+    parent, values = branches.plan(space.layout).arrays()
+    value = values[:, None]
     nearest = jnp.where(
         whole, jnp.round((value - row.low) / row.step), (distinct < value[:, None]).sum(1)
     )
     level = jnp.clip(nearest.astype(jnp.int64), 0, counts - 1)  # [named, knobs]
-    level = jnp.where(numbers_at(level) == value, level, -1)[np.arange(len(named)), parent]
+    level = jnp.where(numbers_at(level) == value, level, -1)[np.arange(len(parent)), parent]
     return branches.Levels(counts, level), numbers_at
 
 

@@ -4,8 +4,9 @@ import jax
 import numpy as np
 from jax import Array
 
+from somatize_jax import arrays
+
 _SIZE = 2**26
-_ALIGNMENT = 64  # XLA uses an array in place only if it starts on such a boundary
 
 
 class Slab:
@@ -22,10 +23,10 @@ class Slab:
         """An equal array. One that is traced or on an accelerator stays where it is."""
         if isinstance(array, jax.core.Tracer) or {d.platform for d in array.devices()} != {"cpu"}:
             return array
-        if len(self._free) < array.nbytes + _ALIGNMENT:
-            self._free = np.empty(max(_SIZE, array.nbytes + _ALIGNMENT), np.uint8)
-        start = -self._free.ctypes.data % _ALIGNMENT
-        taken, self._free = np.split(self._free[start:], [array.nbytes])
+        room = array.nbytes + -array.nbytes % 64  # so that the next one is aligned too
+        if len(self._free) < room:
+            self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
+        taken, self._free = self._free[: array.nbytes], self._free[room:]
         copy = taken.view(array.dtype).reshape(array.shape)
         copy[...] = np.asarray(array)
         return jax.device_put(copy, array.sharding if array.committed else None, may_alias=True)

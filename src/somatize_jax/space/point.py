@@ -1,6 +1,6 @@
 """One configuration."""
 
-from collections.abc import Iterator, KeysView, Mapping
+from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
 from somatize_jax import name
@@ -13,17 +13,17 @@ class Point(Mapping[str, Any]):
     `str(point)` is its name, which `space.read` reads back.
     """
 
-    __slots__ = ("_layout", "_values", "numbers")
+    __slots__ = ("_values", "layout", "numbers")
 
     def __init__(self, layout: Layout, numbers: list[float]) -> None:
-        self._layout = layout
+        self.layout = layout
         self._values: dict[str, Any] | None = None
         self.numbers = numbers
         """Each knob's number, in the space's order, and NaN for an inactive knob."""
 
     def _dict(self) -> dict[str, Any]:
         if self._values is None:
-            pairs = zip(self._layout.slots, self.numbers, strict=True)
+            pairs = zip(self.layout.slots, self.numbers, strict=True)
             self._values = {slot.name: slot.value(x) for slot, x in pairs if x == x}
         return self._values
 
@@ -37,6 +37,14 @@ class Point(Mapping[str, Any]):
         """The active knobs' names."""
         return self._dict().keys()
 
+    def values(self) -> ValuesView[Any]:
+        """The active knobs' values."""
+        return self._dict().values()
+
+    def items(self) -> ItemsView[str, Any]:
+        """The active knobs' names and values."""
+        return self._dict().items()
+
     def __len__(self) -> int:
         return len(self._dict())
 
@@ -48,6 +56,8 @@ class Point(Mapping[str, Any]):
 
     def __eq__(self, other: object) -> bool:
         if isinstance(other, Point):
+            if self.layout is other.layout and self.numbers == other.numbers:
+                return True
             return self._texts() == other._texts()  # as text, 1 is not 1.0 or True
         return isinstance(other, Mapping) and self._dict() == dict(other)
 
@@ -55,5 +65,5 @@ class Point(Mapping[str, Any]):
         return hash(frozenset(self._texts().items()))
 
     def _texts(self) -> dict[str, str]:
-        layout = self._layout
+        layout = self.layout
         return {knob: layout[layout.position(knob)].write(value) for knob, value in self.items()}

@@ -41,12 +41,18 @@ class Points:
         )
 
     @classmethod
-    def stack(cls, layout: Layout, points: Sequence[Point]) -> "Points":
+    def stack(cls, layout: Layout, points: Sequence[Point], shape: tuple[int, ...]) -> "Points":
         """On the host: points of one space as a batch."""
-        numbers = np.array([point.numbers for point in points]).reshape(len(points), len(layout))
+        return cls.of(
+            layout, np.reshape([point.numbers for point in points], (*shape, len(layout)))
+        )
+
+    @classmethod
+    def of(cls, layout: Layout, numbers: np.ndarray) -> "Points":
+        """On the host: the points at `numbers[..., knobs]`, in which an inactive knob is NaN."""
         active = ~np.isnan(numbers)
         pairs = x64.to_pairs(np.where(active, numbers, 0))
-        return cls(layout, Drawn(pairs, active, np.ones(len(points), bool)))
+        return cls(layout, Drawn(pairs, active, np.ones(numbers.shape[:-1], bool)))
 
     @property
     def valid(self) -> Any:
@@ -125,6 +131,11 @@ class Points:
 def masked(drawn: Drawn) -> np.ndarray:
     """On the host: float64 `[..., knobs]`, with NaN for the inactive knobs."""
     return np.where(drawn.active, x64.from_pairs(drawn.numbers), np.nan)
+
+
+def masked_pairs(drawn: Drawn) -> Array:
+    """In a kernel: `masked`, as pairs."""
+    return x64.pack(jnp.where(drawn.active, x64.unpack(drawn.numbers), jnp.nan))
 
 
 P = TypeVar("P", bound=Points)

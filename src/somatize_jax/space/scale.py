@@ -58,6 +58,21 @@ def from_unit(forms: Forms, row: Row, units: Array) -> Array:
     return clamp(row, pick(forms.logarithmic, logarithmic, linear))
 
 
+def to_unit(forms: Forms, row: Row, numbers: Array) -> Array:
+    """The inverse of `from_unit`, for models. A level gives the middle of its units."""
+    along = pick(forms.reverse, lambda: row.high - numbers, numbers - row.low)
+    along = pick(forms.discrete, lambda: along / row.step + 0.5, along)
+    along = pick(forms.logarithmic, lambda: jnp.log(row.low + along) - row.start, along)
+    units = along / jnp.where(row.span > 0, row.span, 1)
+    return pick(forms.reverse, lambda: 1 - units, units)
+
+
+def levels(forms: Forms, row: Row) -> Array:
+    """How many values each knob has: infinity for a real with no step."""
+    counts = pick(forms.logarithmic, lambda: row.high - row.low + 1, row.span)
+    return pick(forms.discrete, lambda: counts, jnp.full_like(counts, jnp.inf))
+
+
 def level(row: Row, position: Array) -> Array:
     """The number of a linear knob's level. Dividing whole numbers once makes it the decimal one."""
     return exact.over(row.start + exact.times(position, row.stride), row.denominator)

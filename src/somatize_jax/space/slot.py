@@ -106,6 +106,13 @@ class Layout:
         """The positions of the knobs that some `when=` names."""
         return frozenset(parent for slot in self.slots for parent, _ in slot.when)
 
+    def difference(self, other: "Layout") -> str:
+        """The first way in which this differs from `other`, for a message."""
+        if self.positions != other.positions:
+            return f"its knobs are {list(self.positions)}, not {list(other.positions)}"
+        slot = next(ours for ours, theirs in zip(self, other, strict=True) if ours != theirs)
+        return f"its knob {slot.name!r} has another kind, scale, options or condition"
+
     def position(self, knob: str) -> int:
         """A knob's position, or an error that lists the knobs."""
         if knob not in self.positions:

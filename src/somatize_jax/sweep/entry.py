@@ -1,6 +1,6 @@
 """`sweep` as users call it. Its settings are checked here, before any work."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from somatize_jax import budget as budgets
@@ -28,7 +28,8 @@ def sweep(
     sampler: Any,
     n_trials: int | None = None,
     *,
-    goal: str,
+    goal: str | Sequence[str] | Mapping[str, str],
+    watch: str | int | None = None,
     budget: budgets.Base | None = None,
     pruner: Pruners = None,
     stop: Pruners = None,
@@ -50,7 +51,10 @@ def sweep(
         space: The knobs.
         sampler: A `Sampler`, any object with its `ask`, or a list of points to run as given.
         n_trials: How many trials. A grid or a list of points needs none.
-        goal: `"min"` or `"max"`.
+        goal: `"min"` or `"max"`. For several objectives, a list with a goal for each score, or a
+            mapping from the name of each metric to its goal.
+        watch: With several objectives, the name or position of the one that pruners, the budget
+            and `score="best"` follow.
         budget: Shares the steps out, giving up on the worse trials at each rung.
         pruner: One pruner or several, which give up on a trial.
         stop: One pruner or several, which end a trial early as completed.
@@ -72,8 +76,8 @@ def sweep(
     >>> results.best_trial.params
     Point({'x': 3})
     """
-    rules = Rules.of(goal, score, pruner, stop, budget)
-    agree(rules.goal, sampler)
+    rules = Rules.of(goal, watch, score, pruner, stop, budget)
+    agree(rules.objectives.given, sampler)
     training, source = Training.of(training), Source(sampler, searchable(space), n_trials)
     common, groups = Common(seed, data, folds, repeats), Groups(space, static, max_groups)
     if source.count * (cells := max(training.steps, len(space), common.runs)) > limits.CELLS:
@@ -84,5 +88,6 @@ def sweep(
     if batch_size is not None:
         batch_size = check.whole(batch_size, "batch_size", SweepError, 1, limits.TRIALS)
     learns = source.guided or any(judge.compares for judge in rules.judges)
+    wave = source.generation if wave is None else wave
     schedule = Schedule(source.count, training.steps, budget, wave, learns)
     return Loop(training, common, source, groups, rules, schedule, batch_size).run(progress)

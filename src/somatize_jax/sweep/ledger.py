@@ -6,9 +6,10 @@ import numpy as np
 
 from somatize_jax import x64
 from somatize_jax.curves import Scoring
-from somatize_jax.goal import Goal, loss
+from somatize_jax.goal import loss
 from somatize_jax.reason import Kind, Verdicts
 from somatize_jax.record import Trial
+from somatize_jax.rules import Rules
 from somatize_jax.space import Point
 from somatize_jax.space.slot import Layout
 from somatize_jax.state import STATES, State
@@ -17,23 +18,30 @@ from somatize_jax.state import STATES, State
 class Ledger:
     """One row for each trial. Threads may write to it at once, each to its own rows."""
 
-    def __init__(
-        self, layout: Layout, trials: int, steps: int, runs: int, goal: Goal, scoring: Scoring
-    ) -> None:
-        self.layout, self.goal, self.scoring = layout, goal, scoring
+    def __init__(self, layout: Layout, trials: int, steps: int, runs: int, rules: Rules) -> None:
+        self.layout, self.goal, self.scoring = layout, rules.goal, rules.scoring
+        self.objectives = rules.objectives
         self.size = 0
         """How many trials have a point."""
         self.numbers = np.zeros((trials, len(layout)))  # NaN for an inactive knob
         self.states = np.full(trials, State.PENDING.code, np.int8)
         self.lengths = np.zeros(trials, np.int32)
-        self.curves = np.zeros((trials, steps))
-        self.scores = np.zeros(trials)
+        self.all_scores = np.zeros((trials, len(self.objectives.names)))
+        self._metrics: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # values, and who has them
+        self.curves = self._metric(self.objectives.names[self.objectives.watched], (trials, steps))[
+            0
+        ]
+        """The reports of the watched objective, which `scores` and `fold_scores` are of too."""
         self.fold_scores = np.zeros((trials, runs))
         self.durations = np.zeros(trials)
         self.reasons = Verdicts(
             np.zeros(trials, np.int8), self.lengths, np.zeros((trials, 3, 2), np.uint32)
         )
-        self._metrics: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # values, and who has them
+
+    @property
+    def scores(self) -> np.ndarray:
+        """Each trial's score on the watched objective."""
+        return self.all_scores[:, self.objectives.watched]
 
     def open(self, numbers: np.ndarray) -> np.ndarray:
         """Give the next trials their points, and return their indices."""
@@ -45,38 +53,61 @@ class Ledger:
     def report(
         self, rows: np.ndarray, step: int, names: Sequence[str], values: np.ndarray, seconds: float
     ) -> np.ndarray:
-        """Record a step's metrics `[rows, runs, names]`, and return whose score it now is."""
+        """Record a step's metrics `[rows, runs, names]`, and return whose score it now is.
+
+        The objectives come first among the names.
+        """
         runs = np.ascontiguousarray(values.transpose(2, 0, 1), np.float64)
         with np.errstate(invalid="ignore", over="ignore"):
-            scores, *others = runs.mean(axis=-1)
-            fold_scores = runs[0]
+            means, fold_scores = runs.mean(axis=-1), runs[self.objectives.watched]
             if self.scoring is Scoring.MEAN and step:
                 fold_scores = (self.fold_scores[rows] * step + fold_scores) / (step + 1)
-        self.curves[rows, step], self.lengths[rows] = scores, step + 1
+        self.lengths[rows] = step + 1
         self.durations[rows] += seconds / len(rows)
-        for name, means in zip(names[1:], others, strict=True):
-            table, reported = self._metric(name)
-            table[rows, step], reported[rows] = means, True
+        for name, mean in zip(names, means, strict=True):
+            table, reported = self._metric(name, self.curves.shape)
+            table[rows, step], reported[rows] = mean, True
         counts = np.ones(len(rows), bool)
-        if self.scoring is not Scoring.LAST:
-            curves = self.curves[rows, : step + 1]
-            if self.scoring is Scoring.BEST and step:
-                losses = loss(self.goal, curves)
-                counts = losses[:, -1] < np.fmin.reduce(losses[:, :-1], axis=1, initial=np.inf)
-            scores = self.scoring.of(curves, self.goal)
-        self.scores[rows], self.fold_scores[rows[counts]] = scores, fold_scores[counts]
+        if self.scoring is Scoring.BEST and step:
+            losses = loss(self.goal, self.curves[rows, :step])
+            latest = loss(self.goal, self.curves[rows, step])
+            counts = latest < np.fmin.reduce(losses, axis=1, initial=np.inf)
+        self.fold_scores[rows[counts]] = fold_scores[counts]
+        self.all_scores[rows] = self.scores_at(rows, step + 1)
         return counts
+
+    def scores_at(self, rows: np.ndarray, reports: int) -> np.ndarray:
+        """`[rows, objectives]`: the scores that some trials had after so many reports."""
+        tables = [self._metrics[name][0] for name in self.objectives.names]
+        if self.scoring is Scoring.MEAN:
+            return np.stack(
+                [self.scoring.of(table[rows, :reports], self.goal) for table in tables], 1
+            )
+        at = reports - 1
+        if self.scoring is Scoring.BEST:
+            curves = self.curves[rows, :reports]
+            hits = curves == self.scoring.of(curves, self.goal)[:, None]
+            at = np.where(hits.any(axis=1), hits.argmax(axis=1), at)  # type: ignore[assignment]
+        return np.stack([table[rows, at] for table in tables], axis=1)
 
     def end(self, rows: np.ndarray, state: State, reasons: Verdicts | None = None) -> None:
         """End some trials. Those that have diverged are pruned, whatever `state` says."""
         if reasons is not None:
             self.reasons.code[rows], self.reasons.evidence[rows] = reasons.code, reasons.evidence
         if state is State.COMPLETED:
-            unusable = rows[~(loss(self.goal, self.scores[rows]) < np.inf)]
-            self.reasons.code[unusable] = Kind.DIVERGED.code
-            self.reasons.evidence[unusable, 0] = x64.to_pairs(self.scores[unusable])
-        diverged = self.reasons.code[rows] == Kind.DIVERGED.code
-        self.states[rows] = np.where(diverged, State.PRUNED.code, state.code)
+            at, objective = np.nonzero(~(self.objectives.losses(self.all_scores[rows]) < np.inf))
+            self.reasons.code[rows[at]] = Kind.DIVERGED.code
+            self.reasons.evidence[rows[at], 0] = x64.to_pairs(self.all_scores[rows[at], objective])
+        self.states[rows] = np.where(self.diverged(rows), State.PRUNED.code, state.code)
+
+    def diverged(self, rows: np.ndarray) -> np.ndarray:
+        """Which of these trials have diverged."""
+        return self.reasons.code[rows] == Kind.DIVERGED.code
+
+    def score(self, index: int) -> float | tuple[float, ...]:
+        """One trial's score, or a tuple of them if there are several objectives."""
+        scores = self.all_scores[index].tolist()
+        return tuple(scores) if len(scores) > 1 else scores[0]
 
     def where(self, state: State) -> np.ndarray:
         """The trials that are in a state."""
@@ -93,24 +124,23 @@ class Ledger:
     def trial(self, index: int) -> Trial:
         """One trial, as plain data."""
         length = self.lengths[index]
-        metrics = {"score": self.curves[index, :length].tolist()}
-        for name, (table, reported) in self._metrics.items():
-            if reported[index]:
-                metrics[name] = table[index, :length].tolist()
+        metrics = {
+            name: table[index, :length].tolist()
+            for name, (table, reported) in self._metrics.items()
+            if reported[index] or name in self.objectives.names
+        }
         return Trial(
             index=index,
             params=self.point(index),
             state=STATES[self.states[index]],
-            score=float(self.scores[index]) if length else None,
+            score=self.score(index) if length else None,
             metrics=metrics,
             duration=float(self.durations[index]),
             reason=self.reasons.reason(index),
             fold_scores=self.fold_scores[index].tolist() if length else (),
         )
 
-    def _metric(self, name: str) -> tuple[np.ndarray, np.ndarray]:
+    def _metric(self, name: str, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         if name not in self._metrics:  # `setdefault` settles a race between threads
-            self._metrics.setdefault(
-                name, (np.zeros(self.curves.shape), np.zeros(len(self.curves), bool))
-            )
+            self._metrics.setdefault(name, (np.zeros(shape), np.zeros(shape[0], bool)))
         return self._metrics[name]

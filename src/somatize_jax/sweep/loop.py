@@ -43,7 +43,7 @@ class Loop:
         self._groups, self._rules, self._schedule = groups, rules, schedule
         self._load = Load(max(map(len, schedule.waves)), schedule.planned, batch_size)
         shape = schedule.trials, schedule.steps, common.runs
-        self._ledger = Ledger(source.space.layout, *shape, rules.goal, rules.scoring)
+        self._ledger = Ledger(source.space.layout, *shape, rules)
         self._members = np.zeros(schedule.trials, np.int32)  # each trial's group
         self._programs: list[Program] = []
         self._device = Device(common.arrays[0].device)
@@ -86,13 +86,13 @@ class Loop:
             self._pool.submit(budget.cut, np.zeros(0), 0, len(self._schedule.waves[0]))
 
     def _open(self, trials: range) -> None:
-        numbers = self._source.numbers(trials, self._ledger)
+        numbers = self._source.numbers(trials, self._ledger, self._schedule)
         self._members[self._ledger.open(numbers)] = self._groups.of(numbers)
         self._trace()
 
     def _trace(self) -> None:
         for params in self._groups.params[len(self._programs) :]:
-            model = Model(self._training, self._common, params)
+            model = Model(self._training, self._common, params, self._rules.objectives.names)
             self._programs.append(Program(model, self._device, self._pool, self._load))
 
     def _run_wave(self, trials: np.ndarray, tick: Callable[[int], Any]) -> None:

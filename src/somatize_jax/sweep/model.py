@@ -54,9 +54,16 @@ class Common:
 class Model:
     """`init` and `step` for a chunk of trials on every fold and repeat, on lists of arrays."""
 
-    def __init__(self, training: Training, common: Common, params: Mapping[str, Any]) -> None:
+    def __init__(
+        self,
+        training: Training,
+        common: Common,
+        params: Mapping[str, Any],
+        objectives: tuple[str, ...],
+    ) -> None:
         """`params` has the value of each static knob, and the dtype of each traced one."""
         self._training, self.common, self._params = training, common, params
+        self._objectives = objectives
         dtypes = {knob: value for knob, value in params.items() if isinstance(value, np.dtype)}
         self.lane = Lane(
             _scalar(np.int32), {knob: _scalar(dtype) for knob, dtype in dtypes.items()}
@@ -118,16 +125,27 @@ class Model:
                 f"It was given {_shapes(self.skeleton.fill(before))} "
                 f"and returned {_shapes(answer[0])}."
             )
-        metrics = _metrics(answer[1])
+        metrics = _metrics(answer[1], self._objectives)
         self.metrics = tuple(metrics)
         return after, jnp.stack(list(metrics.values()))
 
 
-def _metrics(reported: Any) -> dict[str, Array]:
-    """What a step reported, as scalars, with the score first."""
+def _metrics(reported: Any, objectives: tuple[str, ...]) -> dict[str, Array]:
+    """What a step reported, as scalars, with the objectives first."""
     metrics = dict(reported) if isinstance(reported, Mapping) else {"score": reported}
-    if "score" not in metrics:
-        raise SweepError(f'step reported {list(metrics)}. One of them must be named "score".')
+    if "score" in metrics and not metrics.keys() & set(objectives):
+        scores = metrics.pop("score")
+        if len(objectives) == 1 or scores is None:
+            scores = [scores]
+        elif not isinstance(scores, tuple | list):
+            scores = list(jnp.ravel(scores))
+        if len(scores) != len(objectives):
+            raise SweepError(f"step reported {len(scores)} scores, for {len(objectives)} goals.")
+        metrics.update(zip(objectives, scores, strict=True))
+    for name in objectives:
+        if name not in metrics:
+            name = name.partition("[")[0]
+            raise SweepError(f'step reported {list(metrics)}. One of them must be named "{name}".')
     for name, value in metrics.items():
         if (
             not isinstance(value, jax.Array | np.ndarray | np.generic | int | float)
@@ -135,7 +153,10 @@ def _metrics(reported: Any) -> dict[str, Array]:
         ):
             raise SweepError(f"{name} must be one number, not {_shapes(value)}. Take its mean.")
     dtype = jax.dtypes.canonicalize_dtype(float)
-    return {name: jnp.asarray(metrics[name], dtype).reshape(()) for name in {"score": 0} | metrics}
+    return {
+        name: jnp.asarray(metrics[name], dtype).reshape(())
+        for name in dict.fromkeys(objectives) | metrics
+    }
 
 
 def _fold_count(folds: Any, arrays: list[Any]) -> int:

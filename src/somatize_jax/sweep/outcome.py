@@ -12,7 +12,7 @@ class SweepResults(Results):
     """The trials of a sweep, and the trained state of the best."""
 
     def __init__(self, ledger: Ledger, best_state: Any, interrupted: bool) -> None:
-        self.goal, self._ledger, self._best_state = ledger.goal, ledger, best_state
+        self.objectives, self._ledger, self._best_state = ledger.objectives, ledger, best_state
         self.interrupted = interrupted
         """Whether Ctrl-C ended the sweep. The trials that had not finished are pending."""
 
@@ -30,5 +30,5 @@ class SweepResults(Results):
     def _columns(self) -> Columns:
         ledger = self._ledger
         return Columns(
-            *(x[: ledger.size] for x in (ledger.states, ledger.scores, ledger.reasons.code))
+            *(x[: ledger.size] for x in (ledger.states, ledger.all_scores, ledger.reasons.code))
         )

@@ -16,7 +16,7 @@ class Schedule:
         self, trials: int, steps: int, budget: budgets.Base | None, wave: int | None, learns: bool
     ) -> None:
         self.trials, self.steps = trials, steps
-        self._rungs = budget.rungs(steps) if budget else [steps]
+        self.rungs = budget.rungs(steps) if budget else [steps]
         self.brackets = np.resize(budget.brackets(steps) if budget else [0], trials)
         """Each trial's bracket."""
         plan = budget.plan(trials, steps) if budget else [[(trials, steps)]]
@@ -39,4 +39,4 @@ class Schedule:
 
     def stretches(self, bracket: int) -> list[tuple[int, int]]:
         """The steps at which each of a bracket's stretches starts and ends."""
-        return list(itertools.pairwise([0, *self._rungs[bracket:]]))
+        return list(itertools.pairwise([0, *self.rungs[bracket:]]))

@@ -8,11 +8,16 @@ import numpy as np
 from somatize_jax import limits, rules, x64
 from somatize_jax import sampler as samplers
 from somatize_jax.errors import SweepError
-from somatize_jax.space import Point, Space
+from somatize_jax.history import History
+from somatize_jax.sampler.generational import Generational
+from somatize_jax.space import Point, Points, Space
+from somatize_jax.space.points import masked
 from somatize_jax.state import State
 from somatize_jax.sweep.ledger import Ledger
+from somatize_jax.sweep.schedule import Schedule
 
 _AT_ONCE = 2**17  # values
+_SPARE = 8  # a rung can be learned from once it has this many more trials than there are knobs
 
 
 class Source:
@@ -20,6 +25,9 @@ class Source:
 
     def __init__(self, sampler: Any, space: Space, n_trials: int | None) -> None:
         self.space, self._sampler, self._listed = space, sampler, None
+        self._history: History | None = None
+        self.generation = sampler.generation(space) if isinstance(sampler, Generational) else None
+        """The size of wave that suits the sampler, if one does."""
         if hasattr(sampler, "ask") and not isinstance(sampler, type):
             self.count = rules.trial_count(sampler, space, n_trials, limits.TRIALS)
             self.guided = not isinstance(sampler, samplers.Base) or sampler.guided
@@ -34,22 +42,50 @@ class Source:
                 + ("Leave n_trials out." if self.count else "List at least one.")
             )
 
-    def numbers(self, trials: range, ledger: Ledger) -> np.ndarray:
+    def numbers(self, trials: range, ledger: Ledger, schedule: Schedule) -> np.ndarray:
         """The numbers of these trials: fewer, if the sampler runs out."""
         if self._listed is not None:
             return self._listed[trials.start : trials.stop]
         if not isinstance(self._sampler, samplers.Base):
             return self._numbers(self._ask_each(trials, ledger))
+        if self.guided:
+            self._history = self._lessons(ledger, schedule)
+            return masked(self._sampler.ask_many(self.space, trials, self._history).drawn)
         size = min(limits.capacity(len(trials), 64), max(64, _AT_ONCE // len(self.space)))
         index = np.arange(size, dtype=np.uint32)
         kernel = samplers.base.rows.briefly if size >= len(trials) else samplers.base.rows.on_host
         parts = [kernel(self._sampler, self.space, index + start, None) for start in trials[::size]]
         return np.concatenate(list(map(x64.from_pairs, parts)))[: len(trials)]
 
+    def _lessons(self, ledger: Ledger, schedule: Schedule) -> History:
+        """The trials so far, as a guided sampler should see them."""
+        history, brackets = self._history, schedule.brackets.any()
+        if history is None or brackets:
+            room = self.count if self._sampler.least_capacity > 1 else None
+            history = History.empty(
+                self.space, room and limits.capacity(room), len(ledger.objectives.names)
+            )
+        rows = np.arange(len(history), ledger.size)
+        states, scores, steps = ledger.states[rows], ledger.all_scores[rows], ledger.lengths[rows]
+        if brackets and len(rows):
+            # Getting far proves nothing in a bracket that starts late. So learn from one rung,
+            # and count the trials that did not reach it only as tried.
+            enough = len(self.space) + _SPARE
+            rung = max(
+                (r for r in schedule.rungs if (steps >= r).sum() >= enough),
+                default=schedule.rungs[0],
+            )
+            reached = steps >= rung
+            scores[reached] = ledger.scores_at(rows[reached], rung)
+            states, steps = np.where(reached, State.COMPLETED.code, states), np.zeros_like(steps)
+        states = np.where(ledger.diverged(rows), State.FAILED.code, states)
+        return history.add(
+            Points.of(self.space.layout, ledger.numbers[rows]), scores, states, steps
+        )
+
     def _ask_each(self, trials: range, ledger: Ledger) -> Iterable[Point]:
-        finished: list[tuple[Point, float | None]] = [
-            (ledger.point(index), float(ledger.scores[index]))
-            for index in ledger.where(State.COMPLETED)
+        finished: list[tuple[Point, Any]] = [
+            (ledger.point(index), ledger.score(index)) for index in ledger.where(State.COMPLETED)
         ]
         for trial in trials:
             if (asked := self._sampler.ask(self.space, trial, list(finished))) is None:

@@ -1,0 +1,73 @@
+"""Several objectives: sorting into fronts, and the hypervolume that a search reaches."""
+
+import functools
+import json
+import sys
+import time
+
+import numpy as np
+
+from benchmarks import loops
+from benchmarks.problems import FRONTS, box
+from benchmarks.timing import HEADER, compare, fresh, header, line, peak_memory, seconds
+from somatize_jax import Sampler, pareto
+
+SEEDS = 5
+
+
+def search(name, problem, trials, seed):
+    """The hypervolume of all the points that were tried, and the seconds that it took."""
+    (knobs, scores, reference), found = FRONTS[problem], []
+    space, goals = box(knobs, 0, 1), ["min"] * len(reference)
+
+    def score(numbers):
+        found.append(scores(numbers))
+        return found[-1]
+
+    began = time.perf_counter()
+    if name == "Optuna NSGA-II":
+        loops.theirs(loops.optuna_study("NSGAIISampler", seed, len(goals)), space, score, trials)
+    else:
+        loops.ours(getattr(Sampler, name)(goals, seed), space, score, trials)
+    spent = time.perf_counter() - began
+    return pareto.hypervolume(found, reference, goals), spent
+
+
+def rows():
+    from optuna.study._multi_objective import _fast_non_domination_rank
+
+    yield HEADER
+    for objectives in (2, 3):
+        scores = np.random.default_rng(0).random((10_000, objectives))
+        row = compare(
+            f"sorting 10,000 points of {objectives} objectives",
+            functools.partial(pareto.ranks, scores, ["min"] * objectives),
+            {"Optuna": functools.partial(_fast_non_domination_rank, scores)},
+            2,
+            rounds=3,
+        )
+        large = fresh("benchmarks.fronts", objectives)
+        row.note = (
+            f"100,000 points: {seconds(large['seconds'])}, peak {large['bytes'] / 2**30:.2f} GiB"
+        )
+        yield row
+    for trials, names in ((2000, ["nsga2"]), (100, ["auto", "tpe", "nsga2"])):
+        names = [*names, "Optuna NSGA-II"]
+        yield header(f"hypervolume at {trials} trials (warm time)", *names)
+        for problem in FRONTS:
+            runs = [
+                [search(name, problem, trials, seed) for seed in range(SEEDS)] for name in names
+            ]
+            yield line(
+                problem,
+                *(f"{volume:.3f} ({seconds(spent)})" for volume, spent in np.median(runs, axis=1)),
+            )
+
+
+if __name__ == "__main__":
+    scores, began = (
+        np.random.default_rng(0).random((100_000, int(sys.argv[1]))),
+        time.perf_counter(),
+    )
+    pareto.ranks(scores, ["min"] * scores.shape[1])
+    print(json.dumps({"seconds": time.perf_counter() - began, "bytes": peak_memory()}))

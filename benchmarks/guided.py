@@ -1,0 +1,96 @@
+"""What a guided trial costs, with a score that costs next to nothing."""
+
+import functools
+import subprocess
+import sys
+
+from benchmarks import loops
+from benchmarks.problems import box
+from benchmarks.timing import HEADER, Row, compare, header, line, once, seconds
+from somatize_jax import History, Sampler
+
+SPACE, TPE, AUTO = box(10), Sampler.tpe("min"), Sampler.auto("min")
+# Each is a whole program, as a user would write it.
+PROGRAMS = {
+    "ours": """
+from somatize_jax import History, Sampler, Space
+space = Space()
+for knob in range(10):
+    space = space.real(f"x{knob}", -5, 5)
+sampler, history = Sampler.tpe("min"), History.empty(space)
+for trial in range(1000):
+    point = sampler.ask(space, trial, history)
+    history = history.add(point, sum(x * x for x in point.values()))
+""",
+    "Optuna": """
+import optuna
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+score = lambda trial: sum(trial.suggest_float(f"x{knob}", -5, 5) ** 2 for knob in range(10))
+optuna.create_study().optimize(score, 1000)
+""",
+}
+
+
+def sphere(values):
+    return sum(x * x for x in values)
+
+
+def with_history(sampler, trials, space=SPACE):
+    history = History.empty(space)
+    for trial in range(trials):
+        point = sampler.ask(space, trial, history)
+        history = history.add(point, sphere(point.values()))
+
+
+def with_list(sampler, trials):
+    finished = []
+    for trial in range(trials):
+        point = sampler.ask(SPACE, trial, finished)
+        finished.append((point, sphere(point.values())))
+
+
+def optimize(study, trials):
+    names = SPACE.names()
+    study.optimize(lambda trial: sphere(trial.suggest_float(n, -5, 5) for n in names), trials)
+
+
+def rows():
+    yield HEADER
+    for trials, target in ((1000, 2), (5000, 5)):
+        yield compare(
+            f"`tpe`, {trials} trials",
+            lambda trials=trials: with_history(TPE, trials),
+            {"Rustuna": lambda trials=trials: optimize(loops.rustuna_study(0), trials)},
+            target,
+            rounds=5 if trials == 1000 else 1,
+        )
+    peer = {"our `History`": lambda: with_history(TPE, 5000)}
+    yield compare("`tpe`, 5000 trials as a list", lambda: with_list(TPE, 5000), peer, rounds=1)
+    times = {
+        name: sorted(
+            once(lambda code=code: subprocess.run([sys.executable, "-c", code], check=True))
+            for _ in range(3)
+        )[1]
+        for name, code in PROGRAMS.items()
+    }
+    yield Row("`tpe`, 1000 trials in a new process", times["ours"], "Optuna", times["Optuna"], 2)
+    yield compare(
+        "`auto`, each of 100 trials",
+        lambda: with_history(AUTO, 100),
+        {"Optuna's GP": lambda: optimize(loops.optuna_study("GPSampler", 0), 100)},
+        5,
+        rounds=1,
+        per=100,
+    )
+    yield header("`auto`, one `ask`", "100 trials", "1000 trials", "10,000 trials")
+    for knobs in (10, 100):
+        space, times = box(knobs), []
+        for trials in (100, 1000, 10_000):
+            points = Sampler.random().ask_many(space, range(trials))
+            history = History.empty(space).add(
+                points, sphere(map(points.__getitem__, space.names()))
+            )
+            ask = functools.partial(AUTO.ask, space, trials, history)
+            ask()
+            times.append(seconds(once(ask, 20)))
+        yield line(f"{knobs} knobs", *times)

@@ -1,0 +1,82 @@
+"""Non-dominated sorting and crowding distance. Everything here runs inside a kernel.
+
+Losses are float64 `[objectives, points]`, and lower is better. A point with a NaN is absent.
+"""
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from somatize_jax import arrays
+
+
+def ranks(losses: Array) -> Array:
+    """Each point's front, counted from 0. An absent point gets the number of points."""
+    count = losses.shape[1]
+    absent = jnp.isnan(losses).any(axis=0)
+    keys = jnp.where(absent, arrays.LAST, arrays.sortable(losses))
+    # In lexicographic order, a point can be dominated only by those before it.
+    *rows, order = lax.sort(
+        (*keys, jnp.arange(count, dtype=jnp.int32)), num_keys=len(keys), is_stable=False
+    )
+    keys = jnp.stack(rows)
+    repeats = jnp.append(False, (keys[:, 1:] == keys[:, :-1]).all(axis=0))
+    found = (_by_bisection if len(keys) <= 2 else _by_comparison)(keys, repeats)
+    return jnp.where(absent, count, arrays.put(order, order, found))
+
+
+def _by_bisection(keys: Array, repeats: Array) -> Array:
+    """With two objectives a front is summed up by its lowest second one, and those ascend."""
+    count = len(repeats)
+
+    def place(
+        carry: tuple[Array, Array], point: tuple[Array, Array]
+    ) -> tuple[tuple[Array, Array], Array]:
+        (lowest, last), (second, repeat) = carry, point
+        front = jnp.int32(0)
+        for bit in reversed(range(count.bit_length())):
+            beaten = arrays.look_up(lowest, front + (2**bit - 1)) <= second
+            front += beaten.astype(jnp.int32) << bit
+        front = jnp.where(repeat, last, jnp.minimum(front, count - 1))
+        return (arrays.put(lowest, front, second), front), front
+
+    empty = jnp.full(2 ** count.bit_length(), arrays.LAST), jnp.int32(0)
+    return lax.scan(place, empty, (keys[-1], repeats))[1]
+
+
+def _by_comparison(keys: Array, repeats: Array) -> Array:
+    """A point's front is one past the last front of any point that dominates it."""
+    rest = jnp.stack([jnp.searchsorted(jnp.sort(row), row).astype(jnp.int32) for row in keys[1:]])
+
+    def place(at: Array, found: Array) -> Array:
+        dominates = jnp.bool_(True)
+        for row in rest:
+            dominates &= row <= arrays.look_up(row, at)
+        front = jnp.where(dominates, found, -1).max() + ~arrays.look_up(repeats, at)
+        return arrays.put(found, at, front)
+
+    return lax.fori_loop(
+        jnp.int32(0), jnp.int32(len(repeats)), place, jnp.full(len(repeats), -1, jnp.int32)
+    )
+
+
+def crowding(losses: Array, fronts: Array) -> Array:
+    """How much room each point has on its front: infinite at the ends, and 0 if it is absent."""
+    count = losses.shape[1]
+    index = jnp.arange(count, dtype=jnp.int32)
+
+    def add(total: Array, loss: Array) -> tuple[Array, None]:
+        front, _, order = lax.sort((fronts, arrays.sortable(loss), index), num_keys=3)
+        values, finite = loss[order], jnp.isfinite(loss[order])
+        lowest = jnp.full(count + 1, jnp.inf).at[front].min(jnp.where(finite, values, jnp.inf))
+        highest = jnp.full(count + 1, -jnp.inf).at[front].max(jnp.where(finite, values, -jnp.inf))
+        span, before, after = (highest - lowest)[front], jnp.roll(values, 1), jnp.roll(values, -1)
+        room = jnp.where(after > before, (after - before) / jnp.where(span > 0, span, 1), 0)
+        end = (
+            (front != jnp.roll(front, 1))
+            | (front != jnp.roll(front, -1))
+            | (index == 0)
+            | (index == count - 1)
+        )
+        return total.at[order].add(jnp.where(end, jnp.inf, room)), None
+
+    return jnp.where(fronts < count, lax.scan(add, jnp.zeros(count), losses)[0], 0)

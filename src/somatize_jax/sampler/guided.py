@@ -1,0 +1,181 @@
+"""What the samplers that learn from a history share: batches, and never repeating a point."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from somatize_jax import arrays, check, limits, splitmix, x64
+from somatize_jax.errors import SamplerError
+from somatize_jax.goal import Goals
+from somatize_jax.history import History
+from somatize_jax.sampler import base
+from somatize_jax.sampler.cube import Cube
+from somatize_jax.sampler.dice import Dice
+from somatize_jax.sampler.evidence import Evidence
+from somatize_jax.sampler.finished import history_of
+from somatize_jax.sampler.unvisited import unvisited
+from somatize_jax.space import Point, Space
+
+_DICE = 2  # words 0 and 1 of a seed are for random search and for a sweep's models
+G = TypeVar("G", bound="Guided")
+
+
+class Told(NamedTuple):
+    """A history, and what a sampler has already worked out from it."""
+
+    history: History
+    summary: x64.Pairs | None = None
+
+
+class Running(NamedTuple):
+    """The latest trials that are running."""
+
+    units: Array  # [watched, knobs]
+    present: Array  # [watched]
+
+
+class Turn(NamedTuple):
+    """What is known at one proposal, beyond the model."""
+
+    trial: Array
+    dice: Dice
+    running: Running
+    tried: Callable[[Array], Array]  # from numbers `[candidates, knobs]`
+
+
+Propose = Callable[[Turn], tuple[Array, Array]]
+"""Gives the numbers `[candidates, knobs]` of some candidates, and a merit for each."""
+
+
+class Guided(base.Base):
+    """A sampler whose points depend on the history."""
+
+    guided = True
+    least_capacity: ClassVar[int] = 1024
+    """Smaller histories are padded to this on the host, to save compiling for each."""
+    _watched: ClassVar[int] = 16
+    goal: Goals
+    seed: splitmix.Seed
+
+    def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
+        """The point for a trial, given what has finished and what is running."""
+        index = np.uint32(check.whole(trial, "a trial's index", SamplerError, 0, limits.LAST_TRIAL))
+        sampler, told = self._informed(base.searchable(space), finished)
+        pairs: Any = base.rows.on_host(sampler, space, index, told)
+        return Point(space.layout, np.frombuffer(pairs).tolist())
+
+    def _fit(self, evidence: Evidence, summary: x64.Pairs | None) -> Propose:
+        """In a kernel: learn from the trials that have ended, once for a whole batch."""
+        raise NotImplementedError
+
+    def _for(self, history: History) -> "Guided":
+        """The sampler that does the work for such a history."""
+        return self
+
+    def _told(self, history: History) -> Told:
+        return Told(history.shared(self.least_capacity))
+
+    def _informed(self, space: Space, finished: Any) -> tuple[base.Base, Told]:
+        goal = self.goal
+        history = history_of(finished, space, 1 if isinstance(goal, str) else np.size(goal))
+        sampler = self._for(history)
+        return sampler, sampler._told(history)
+
+    def _like(self, kind: type[G]) -> G:
+        """Another kind of sampler, with this one's goal and seed."""
+        if x64.traced(self):
+            return kind.of_fields(goal=self.goal, seed=self.seed)
+        return _made(kind, self.goal, self.seed)  # type: ignore[arg-type]
+
+    def _dice(self, purpose: int, number: Array) -> Dice:
+        return Dice(
+            splitmix.output(splitmix.output(splitmix.state(self.seed), _DICE + purpose), number)
+        )
+
+    def _propose(self, space: Space, index: Array, told: Told) -> tuple[Array, Array]:
+        history = told.history
+        evidence = Evidence.of(space, history, self.goal)
+        cube, propose = evidence.cube, self._fit(evidence, told.summary)
+
+        def one(
+            index: Array, running: Running, chosen: Iterable[tuple[Array, Array]] = ()
+        ) -> Array:
+            def tried(numbers: Array) -> Array:
+                marks = cube.marks(numbers)[..., None]
+                seen = [
+                    ((marks == known) & kept).any(-1)
+                    for known, kept in ((evidence.marks, evidence.tried), *chosen)
+                ]
+                return functools.reduce(jnp.logical_or, seen)
+
+            dice = self._dice(0, index)
+            numbers, merit = propose(Turn(index, dice, running, tried))
+            best = _best_untried(numbers, merit, tried)
+            return unvisited(cube, dice.word(), tried, best) if history.shape.finite else best
+
+        running = _running(evidence, self._watched)
+        numbers = _in_turn(one, cube, index, running) if index.ndim else one(index, running)
+        return numbers, ~history.overflowed & (history.space.table == space.table).all()
+
+
+@functools.lru_cache(64)
+def _made(kind: Any, goal: Goals, seed: Any) -> Any:
+    return kind(goal, seed)
+
+
+def _best_untried(numbers: Array, merit: Array, tried: Callable[[Array], Array]) -> Array:
+    """The best is nearly always new, so candidates are looked up in the history one at a time."""
+
+    def stale(costs: Array) -> Array:
+        return tried(numbers[arrays.first_lowest(costs)]) & (costs.min() < jnp.inf)
+
+    costs = jnp.where(merit > -1e30, -merit, 1e30)
+    costs = lax.while_loop(
+        stale, lambda costs: costs.at[arrays.first_lowest(costs)].set(jnp.inf), costs
+    )
+    return numbers[arrays.first_lowest(costs)]
+
+
+def _running(evidence: Evidence, count: int) -> Running:
+    """The latest trials that are running, less those that have since been added as ended."""
+
+    def find() -> Running:
+        some = evidence.latest(evidence.running, count)
+        same = evidence.marks[some.at][:, None] == evidence.marks
+        over = (same & evidence.ended & (evidence.index > some.at[:, None])).any(axis=1)
+        return Running(evidence.units(some.at), some.present & ~over)
+
+    none = Running(jnp.zeros((count, evidence.cube.knobs), jnp.float32), jnp.zeros(count, bool))
+    return lax.cond(evidence.running.any(), find, lambda: none)
+
+
+def _in_turn(one: Callable[..., Array], cube: Cube, index: Array, running: Running) -> Array:
+    """A batch, in which each point counts those before it as running."""
+    flat, count = index.ravel(), index.size
+    if not count:
+        return jnp.zeros((*index.shape, cube.knobs))
+
+    def advance(carry: Any, at: Array) -> Any:
+        running, marks, _ = carry
+        numbers = one(flat[at], running, [(marks, jnp.arange(count) < at)])
+        units = jnp.vstack([cube.units(cube.masked(numbers)), running.units[:-1]])
+        return (
+            Running(units, jnp.append(True, running.present[:-1])),
+            marks.at[at].set(cube.marks(numbers)),
+            numbers,
+        )
+
+    def turn(carry: Any, at: Array) -> tuple[Any, Array]:
+        # An index that is repeated keeps its point, which makes padding free.
+        fresh = (at == 0) | (flat[at] != flat[at - 1])
+        carry = lax.cond(fresh, advance, lambda carry, _: carry, carry, at)
+        return carry, carry[2]
+
+    start = running, jnp.zeros(count, jnp.uint32), jnp.zeros(cube.knobs)
+    return lax.scan(turn, start, jnp.arange(count, dtype=jnp.int32))[1].reshape(
+        *index.shape, cube.knobs
+    )

@@ -1,0 +1,113 @@
+"""The tree-structured Parzen estimator."""
+
+import math
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from somatize_jax import arrays, scheme, splitmix, x64
+from somatize_jax.arrays import dot
+from somatize_jax.goal import Goals
+from somatize_jax.sampler.cube import Cube
+from somatize_jax.sampler.dice import Dice
+from somatize_jax.sampler.evidence import FAILED, Evidence
+from somatize_jax.sampler.guided import Guided, Propose, Turn
+from somatize_jax.sampler.random import Random
+
+_GOOD, _BAD = 25, 87  # at most; with the running trials they make 128 bumps
+_PRIOR = 0.7  # the weight of the flat prior, where a trial weighs about 1
+
+
+@scheme.scheme("tpe:{seed}:{goal}:startup:{startup}:candidates:{candidates}:quantile:{quantile}")
+class Tpe(Guided):
+    """Proposes where the good trials are dense and the others are not.
+
+    Each side is a flat prior plus a bump on each trial. A bump spans all the knobs at once, so
+    values that are good only together stay together.
+    """
+
+    goal: Goals = scheme.direction(several=True)
+    seed: splitmix.Seed = scheme.seed()
+    startup: int = scheme.count(0, default=10)
+    candidates: int = scheme.count(1, 2**16, default=24, static=True)
+    quantile: float = scheme.real(0, 1, default=0.15)
+
+    def _fit(self, evidence: Evidence, summary: Any) -> Propose:
+        cube, scored = evidence.cube, evidence.numeric.sum(dtype=jnp.int32)
+        starting, standing = scored < jnp.maximum(self.startup, 1), evidence.standing()
+        best = evidence.lowest(jnp.where(standing < FAILED, standing, jnp.inf), _GOOD)
+        count = jnp.clip(jnp.ceil(x64.unpack(self.quantile) * scored), 1, _GOOD).astype(jnp.float32)
+        falling = 3 * jnp.maximum(1 - np.arange(_GOOD, dtype=np.float32) / count, 0) ** 2
+        weights = jnp.where(best.present & ~starting, falling, 0)
+        recent = evidence.latest(evidence.numeric, _BAD)
+        bad = recent.present & ~((recent.at[:, None] == best.at) & (weights > 0)).any(axis=1)
+        units = evidence.units(jnp.append(best.at, recent.at))
+        widths = _widths(cube, units[:_GOOD], weights)
+        others = jnp.where(cube.choice, 0.2, 0.85 * widths + 0.02)
+
+        def propose(turn: Turn) -> tuple[Array, Array]:
+            drawn = _sample(cube, units[:_GOOD], weights, widths, turn.dice, self.candidates)
+            plain = Random.of_fields(seed=self.seed).units(cube.knobs, turn.trial)
+            first = starting & (np.arange(self.candidates)[:, None] == 0)
+            numbers = cube.numbers(jnp.where(first, plain, drawn))
+            centres = jnp.vstack([units, turn.running.units])
+            each = jnp.where(np.arange(len(centres))[:, None] < _GOOD, widths, others)
+            logs = _log_bumps(cube, cube.units(cube.masked(numbers)), centres, each)
+            bumps = jnp.exp(jnp.minimum(logs * min(1, 20 / cube.knobs), 80))  # within float32
+            bumps *= jnp.concatenate([weights, bad, turn.running.present])
+            ratio = (bumps[:, :_GOOD].sum(axis=1) + _PRIOR) / (bumps[:, _GOOD:].sum(axis=1) + 1)
+            return numbers, jnp.where(starting, 0, ratio)
+
+        return propose
+
+
+def _widths(cube: Cube, good: Array, weights: Array) -> Array:
+    """For each range, the width of a bump. For each choice, the chance of drawing it afresh.
+
+    The constants were chosen on the tuning tasks of benchmarks/problems.py.
+    """
+    counted = jnp.where(jnp.isnan(good), 0, weights[:, None])
+    filled = jnp.where(jnp.isnan(good), 0, good)
+    n, total, squares = jnp.stack([counted, counted * filled, counted * filled**2]).sum(axis=1)
+    spread = jnp.sqrt(jnp.maximum(squares * n - total**2, 0)) / (n + 1e-6)
+    floor = jnp.maximum(jnp.maximum(0.03, 0.65 / (n + 2)), 0.44 / cube.levels)
+    afresh = 0.65 / ((n + 1) / cube.levels + 0.65)
+    return jnp.where(cube.choice, afresh, jnp.maximum(0.4 * spread, floor))
+
+
+def _sample(
+    cube: Cube, centres: Array, weights: Array, widths: Array, dice: Dice, count: int
+) -> Array:
+    """Units drawn from the bumps and from the flat prior."""
+    shape, ends = (
+        (count, cube.knobs),
+        (np.tri(len(weights), dtype=np.float32) * weights).sum(axis=1),
+    )
+    which = (dice.uniform(count, 1) * (ends[-1] + _PRIOR) > ends).sum(axis=1, dtype=jnp.int32)
+    chosen = arrays.look_up(centres, jnp.minimum(which, len(ends) - 1))
+    moved = jnp.abs(chosen + dice.step(widths, *shape))
+    moved = jnp.clip(jnp.minimum(moved, 2 - moved), 0, 1)  # reflected at the bounds
+    afresh = jnp.isnan(chosen) | (which == len(ends))[:, None]
+    if not cube.choice.any():
+        return jnp.where(afresh, dice.uniform(*shape), moved)
+    afresh |= cube.choice & (dice.uniform(*shape) < widths)
+    drawn = jnp.where(afresh, dice.uniform(*shape), jnp.where(cube.choice, chosen, moved))
+    # Now and then all the candidates take one random option, so none is ever out of reach.
+    forced = cube.choice & (dice.uniform(cube.knobs) < 0.15 / cube.choice.sum())
+    return jnp.where(forced, dice.uniform(cube.knobs), drawn)
+
+
+def _log_bumps(cube: Cube, at: Array, centres: Array, widths: Array) -> Array:
+    """`[at, centres]`: each bump's log density against the flat prior, as matrix products."""
+    (x, counts), (centre, centre_counts) = cube.centred(at), cube.centred(centres)
+    width = widths[:, cube.ranges] if cube.choice.any() else widths
+    sharp = centre_counts / width**2
+    height = -centre_counts * jnp.log(width * math.sqrt(2 * math.pi)) - sharp * centre**2 / 2
+    logs = dot(x**2, -sharp.T / 2) + dot(x, (sharp * centre).T) + dot(counts, height.T)
+    if not cube.choice.any():
+        return logs
+    afresh, options = widths[:, cube.owners], cube.levels[cube.owners]
+    density = jnp.log(afresh + (1 - afresh) * options * cube.one_hot(centres))
+    return logs + dot(cube.one_hot(at), jnp.where(jnp.isnan(centres[:, cube.owners]), 0, density).T)
