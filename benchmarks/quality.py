@@ -19,7 +19,7 @@ SEARCHES = {
         loops.theirs, loops.optuna_study("GPSampler", seed)
     ),
 }
-FEWER_SEEDS = {"Optuna GP": 2}  # it takes a hundred times as long as the others
+FEWER_SEEDS = {"Optuna GP": 1}  # it takes a hundred times as long as the others
 
 
 def regrets(search, problem, seed):

@@ -5,6 +5,7 @@ library is given alike, come before the clock starts. Compilation comes after.
 """
 
 import functools
+import gc
 import json
 import sys
 import time
@@ -195,6 +196,7 @@ def main(library, name, seed, trials=None):
     run = functools.partial(search, task, *prepare(task))
     for module in modules:
         __import__(module)
+    gc.collect()  # or the full collection that the imports have made due lands in the timing
     began = time.perf_counter()
     found = {"best": run(int(seed)), "seconds": time.perf_counter() - began}
     found["bytes"] = peak_memory()

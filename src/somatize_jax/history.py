@@ -112,43 +112,32 @@ class History:
             state: A `State`, or an array of `State.code`. The default is completed or running.
             step: How many reports each pruned trial had made. At 0, it only counts as tried.
         """
-        single = type(points) is Point and points.layout is self.space.layout
-        if (
-            single
-            and isinstance(scores, float)
-            and state is None
-            and self.lineage
-            and self.shape[0] == 1
-        ):
+        layout, objectives = self.space.layout, self.shape.objectives
+        if type(points) is Point and points.layout is layout and self.lineage and state is None:
             # What a bare loop does on every trial, without the checks that the rest needs.
-            words = np.array([*points.numbers, scores]).view(np.uint32)  # type: ignore[union-attr]
-            return self._append(mark(words[:-2]), _COMPLETED, 1, words[:, None])
+            each = scores if type(scores) is tuple else (scores,)
+            if len(each) == objectives and all(isinstance(score, float) for score in each):
+                words = np.array([*points.numbers, *each]).view(np.uint32)
+                return self._append(mark(words[: -2 * objectives]), _COMPLETED, 1, words[:, None])
         if not isinstance(points, Points):
-            points = Points.stack(self.space.layout, [self.space.point(points)], ())
-        if points.layout != self.space.layout:
-            raise HistoryError(
-                "these points are from another space: "
-                f"{points.layout.difference(self.space.layout)}."
-            )
+            points = Points.stack(layout, [self.space.point(points)], ())
+        if points.layout != layout:
+            difference = points.layout.difference(layout)
+            raise HistoryError(f"these points are from another space: {difference}.")
+        if state is None:
+            state = State.RUNNING if scores is None else State.COMPLETED
         if scores is None:
-            scores, state = (
-                np.full((*points.shape, self.shape.objectives), np.nan),
-                state or State.RUNNING,
-            )
-        code = state if hasattr(state, "shape") else State.read(state or State.COMPLETED).code
+            scores = np.full((*points.shape, objectives), np.nan)
+        code = State.read(state).code if isinstance(state, str) else state
         scores = jnp.asarray(scores) if x64.traced(scores) else curves.floats(scores)
         own = self._for(scores.shape, points.shape)
         if x64.traced(own.table, own.size, points, scores, code, step):
             return _add(own, points, curves.crossing(scores), code, step)
-        numbers, shape = masked(points.drawn).reshape(-1, len(self.space)), points.shape
-        words = np.hstack([numbers, scores.reshape(len(numbers), own.shape.objectives)]).view(
-            np.uint32
-        )
-        codes = np.where(points.valid, code, State.PENDING.code).ravel()
-        steps = np.broadcast_to(step, shape).ravel()
-        if steps.dtype.kind not in "iu" or (steps < 0).any():
-            raise HistoryError(f"step counts reports, so is a whole number from 0, not {step!r}.")
-        return own._append(mark(words[:, : 2 * len(self.space)]), codes, steps, words.T)
+        return own._add_on_host(points, scores, np.asarray(code), np.asarray(step))
+
+    def holds(self, numbers: np.ndarray) -> bool:
+        """On the host: whether the point with these numbers may have been tried. No is certain."""
+        return bool((self.table[MARK, : self.size] == mark(numbers.view(np.uint32))).any())
 
     def first(self, count: int) -> "History":
         """On the host: the history as it stood after `count` trials."""
@@ -163,6 +152,20 @@ class History:
             return History.empty(self.space, self.capacity, scores[-1])
         wanted = (*points, objectives) if objectives > 1 else points
         raise HistoryError(f"points of shape {points} need scores of shape {wanted}, not {scores}.")
+
+    def _add_on_host(
+        self, points: Points, scores: np.ndarray, codes: np.ndarray, steps: np.ndarray
+    ) -> "History":
+        if codes.dtype.kind not in "iu" or ((codes < 0) | (codes >= len(State))).any():
+            raise HistoryError(f"state is a State or an array of their codes, not {codes!r}.")
+        if steps.dtype.kind not in "iu" or (steps < 0).any():
+            raise HistoryError(f"step counts reports, so is a whole number from 0, not {steps}.")
+        numbers = masked(points.drawn).reshape(-1, len(self.space))
+        values = np.hstack([numbers, scores.reshape(len(numbers), self.shape.objectives)])
+        words = np.ascontiguousarray(values).view(np.uint32)
+        codes = np.where(points.valid, codes, State.PENDING.code).ravel()
+        steps = np.broadcast_to(steps, points.shape).ravel()
+        return self._append(mark(words[:, : 2 * len(self.space)]), codes, steps, words.T)
 
     def _append(self, marks: Any, states: Any, steps: Any, words: np.ndarray) -> "History":
         start, table, lineage = int(self.size), self.table, self.lineage

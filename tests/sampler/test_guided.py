@@ -141,3 +141,13 @@ def test_a_whole_search_runs_inside_one_scan_for_many_seeds_at_once(name):
         ].min()
 
     assert (jax.jit(jax.vmap(run))(jnp.arange(3)) < 1e-3).all()
+
+
+@pytest.mark.parametrize("name", ["cmaes", "nsga2"])
+def test_what_the_shell_remembers_changes_no_point(name):
+    space, sampler = Space().int("x", 0, 12).int("y", 0, 12), MAKERS[name]("min")
+    history, draw = History.empty(space, 128), jax.jit(sampler.draw)
+    for trial in range(120):
+        point = sampler.ask(space, trial, history)
+        assert point == draw(space, trial, history).point()
+        history = history.add(point, None if trial % 7 == 3 else bowl(point))

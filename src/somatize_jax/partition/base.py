@@ -29,8 +29,10 @@ class Base(Scheme):
     def folds(self, n: int | Samples, classes: Any = None, groups: Any = None) -> Lazy[Fold]:
         """The folds, as ascending numpy indices. Everything is checked before the first."""
         if not isinstance(n, Samples):
-            given = {"classes": classes, "groups": groups}
-            n = Samples(n, **{key: given[key] for key in self.keys})
+            keys = self.keys
+            n = Samples(
+                n, classes if "classes" in keys else None, groups if "groups" in keys else None
+            )
         elif classes is not None or groups is not None:
             raise SamplesError("give classes and groups to Samples or to folds, not to both.")
         return self._folds(n)
@@ -104,7 +106,7 @@ class Base(Scheme):
 
 def _fold(held_out: np.ndarray, fold: int) -> Fold:
     test = held_out == fold
-    return of_indices((~test).nonzero()[0], test.nonzero()[0])
+    return of_indices(((~test).nonzero()[0], test.nonzero()[0]))
 
 
 def _checked(partition: Base, samples: Padded) -> tuple[Array, Array]:

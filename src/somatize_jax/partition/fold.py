@@ -1,5 +1,6 @@
 """One cut: who trains, and who is held out."""
 
+import functools
 from typing import Any
 
 import jax
@@ -56,9 +57,8 @@ class Fold(tuple[Any, Any]):
         return _batches(self.train, splitmix.key(key), largest, size, x64.widest(float))
 
 
-def of_indices(train: np.ndarray, test: np.ndarray) -> Fold:
-    """A fold of indices, with none of the work that masks need."""
-    return tuple.__new__(Fold, (train, test))
+of_indices = functools.partial(tuple.__new__, Fold)
+"""A fold from `(train, test)` as indices, with none of the work that masks need."""
 
 
 def _unflatten(largest: int | None, masks: tuple[Any, Any]) -> Fold:

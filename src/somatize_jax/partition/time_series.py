@@ -50,17 +50,16 @@ class TimeSeries(Base):
         return self._start(n, self.k - 1)  # without the gap, which is not static
 
     def _folds(self, samples: Samples) -> Lazy[Fold]:
-        self._check(samples)
         n, gap = samples.n, self.gap
         first, size = self._start(n, 0), n // (self.k + 1)
+        if not size or first <= gap:
+            self._check(samples)
         indices = _indices(n) if n <= _KEPT else _indices.__wrapped__(n)
 
         def fold(number: int) -> Fold:
             start = first + number * size
-            train, test = indices[: start - gap], indices[start : start + size]
-            return (
-                of_indices(train, test) if n >= _SHARED else of_indices(train.copy(), test.copy())
-            )
+            sides = indices[: start - gap], indices[start : start + size]
+            return of_indices(sides if n >= _SHARED else (sides[0].copy(), sides[1].copy()))
 
         return Lazy(self.k, fold, "folds")
 

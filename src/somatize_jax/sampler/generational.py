@@ -11,11 +11,23 @@ from jax import Array, lax
 
 from somatize_jax import x64
 from somatize_jax.history import History
+from somatize_jax.sampler import base
 from somatize_jax.sampler.cube import Cube
 from somatize_jax.sampler.dice import Dice
 from somatize_jax.sampler.evidence import Evidence
 from somatize_jax.sampler.guided import Guided, Propose, Told
 from somatize_jax.space import Space
+
+_PAGE = 64
+
+
+class _Note:
+    """What a sampler has worked out from a history."""
+
+    def __init__(self, summary: np.ndarray) -> None:
+        self.summary, self.cursor = summary, int(x64.from_pairs(summary[0]))
+        self.page: dict[int, np.ndarray] = {}
+        """The first choice of each of the next few trials."""
 
 
 class Generational(Guided):
@@ -49,13 +61,35 @@ class Generational(Guided):
         told = super()._told(history)
         if history.lineage is None or x64.traced(self, told):
             return told
-        size, summary = history.lineage.notes.get(self, (math.inf, np.empty(0)))
-        if size > history.size:
-            summary = np.asarray(_first.briefly(self, told.history))
-        if history.size - x64.from_pairs(summary[0]) >= self.generation(history.space):
-            summary = np.asarray(_catch_up.on_host(self, told.history, summary))
-        history.lineage.notes[self] = history.size, summary
-        return told._replace(summary=summary)
+        return told._replace(summary=self._noted(history).summary)
+
+    def _numbers(self, space: Space, trial: int, history: History) -> np.ndarray:
+        """Within a generation the history only rules points out, so a page is drawn ahead."""
+        if history.lineage is None:
+            return super()._numbers(space, trial, history)
+        note = self._noted(history)
+        if trial not in note.page:
+            index = np.arange(trial, trial + min(self.generation(space), _PAGE)).astype(np.uint32)
+            nothing = History.empty(space, 1, history.shape.objectives)
+            nothing.shape = nothing.shape._replace(finite=False)
+            drawn = _each.on_host(self, space, index, Told(nothing.shared(1), note.summary))
+            note.page = dict(zip(index.tolist(), x64.from_pairs(drawn), strict=True))
+        numbers = note.page.get(trial)
+        if numbers is None or history.holds(numbers):
+            return super()._numbers(space, trial, history)
+        return numbers
+
+    def _noted(self, history: History) -> _Note:
+        assert history.lineage
+        size, note = history.lineage.notes.get(self, (math.inf, None))
+        if note is None or size > history.size:
+            note = _Note(np.asarray(_first.briefly(self, history.shared(self.least_capacity))))
+        if history.size - note.cursor >= self.generation(history.space):
+            summary = _catch_up.on_host(self, history.shared(self.least_capacity), note.summary)
+            if (later := _Note(np.asarray(summary))).cursor > note.cursor:
+                note = later
+        history.lineage.notes[self] = history.size, note
+        return note
 
     def _fit(self, evidence: Evidence, summary: x64.Pairs | None) -> Propose:
         start, unravel = self._flattened(evidence)
@@ -89,6 +123,11 @@ class Generational(Guided):
             return jax.flatten_util.ravel_pytree((last + jnp.float64(1), state))[0]
 
         return lax.while_loop(whole, advance, flat)
+
+
+@x64.kernel()
+def _each(sampler: Generational, space: Space, index: Any, told: Told) -> Array:
+    return jax.vmap(base.rows, (None, None, 0, None))(sampler, space, index, told)
 
 
 @x64.kernel()

@@ -63,10 +63,14 @@ class Guided(base.Base):
 
     def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
         """The point for a trial, given what has finished and what is running."""
-        index = np.uint32(check.whole(trial, "a trial's index", SamplerError, 0, limits.LAST_TRIAL))
-        sampler, told = self._informed(base.searchable(space), finished)
-        pairs: Any = base.rows.on_host(sampler, space, index, told)
-        return Point(space.layout, np.frombuffer(pairs).tolist())
+        trial = check.whole(trial, "a trial's index", SamplerError, 0, limits.LAST_TRIAL)
+        history = self._history(base.searchable(space), finished)
+        return Point(space.layout, self._for(history)._numbers(space, trial, history).tolist())
+
+    def _numbers(self, space: Space, trial: int, history: History) -> np.ndarray:
+        """On the host: one trial's numbers."""
+        pairs: Any = base.rows.on_host(self, space, np.uint32(trial), self._told(history))
+        return np.frombuffer(pairs)
 
     def _fit(self, evidence: Evidence, summary: x64.Pairs | None) -> Propose:
         """In a kernel: learn from the trials that have ended, once for a whole batch."""
@@ -79,9 +83,15 @@ class Guided(base.Base):
     def _told(self, history: History) -> Told:
         return Told(history.shared(self.least_capacity))
 
-    def _informed(self, space: Space, finished: Any) -> tuple[base.Base, Told]:
+    def _history(self, space: Space, finished: Any) -> History:
         goal = self.goal
-        history = history_of(finished, space, 1 if isinstance(goal, str) else np.size(goal))
+        objectives = (
+            1 if isinstance(goal, str) else len(goal) if type(goal) is tuple else np.size(goal)
+        )
+        return history_of(finished, space, objectives)
+
+    def _informed(self, space: Space, finished: Any) -> tuple[base.Base, Told]:
+        history = self._history(space, finished)
         sampler = self._for(history)
         return sampler, sampler._told(history)
 

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
+from jax import Array
 
 from somatize_jax import compiler, x64
 from somatize_jax.sampler import base
@@ -95,7 +95,7 @@ class Deferred(Points):
         index, size = (self._index[0], len(self)) if self._consecutive else (self._index, None)
         table, forms = self._space.table[knob], scale.Forms.of(self.layout.slots[knob])
         column = _column(self._sampler, constants, table, self._placed(index), size, forms, dtype)
-        return self._slab.move(column)
+        return self._slab.move(column, self.shape)
 
     def _row(self, at: tuple[int, ...]) -> Drawn:
         return base.draw.on_host(self._sampler, self._space, self._index[at], None)._row(())
@@ -117,16 +117,11 @@ def _column(
     forms: scale.Forms,
     dtype: np.dtype,
 ) -> Array:
-    """One knob's values at `index` or, given a `size`, at that many indices from it on."""
-    trial, row = index.astype(jnp.uint32), scale.rows(table)
+    """One knob's values at `index` or, given a `size`, at that many or more from it on."""
+    trial = index.astype(jnp.uint32)
     if size is None:
-        numbers = scale.from_unit(forms, row, sampler._units(constants, trial))[..., 0]
-        return jnp.where(base.in_range(index), numbers, jnp.nan).astype(dtype)
-
-    def values() -> Array:
+        units = sampler._units(constants, trial)
+    else:  # flattened by the caller, since XLA would fuse that in and no longer vectorise
         units = sampler._consecutive(constants, trial, size)
-        return scale.from_unit(forms, row, units)[..., 0].astype(dtype)
-
-    # XLA would fuse the flattening into the drawing, which then does not vectorise. It cannot
-    # fuse across a branch, and cannot know that this one is always taken.
-    return lax.cond(row.span[0] >= 0, values, lambda: jnp.zeros_like(values())).ravel()[:size]
+    numbers = scale.from_unit(forms, scale.rows(table), units)[..., 0]
+    return jnp.where(base.in_range(index), numbers, jnp.nan).astype(dtype)

@@ -1,5 +1,7 @@
 """Memory for large columns that is quick to fill."""
 
+import math
+
 import jax
 import numpy as np
 from jax import Array
@@ -19,14 +21,15 @@ class Slab:
     def __init__(self) -> None:
         self._free = np.empty(0, np.uint8)
 
-    def move(self, array: Array) -> Array:
-        """An equal array. One that is traced or on an accelerator stays where it is."""
+    def move(self, array: Array, shape: tuple[int, ...]) -> Array:
+        """An array's first values, in a shape. If traced or on an accelerator, it stays there."""
+        size = math.prod(shape)
         if isinstance(array, jax.core.Tracer) or {d.platform for d in array.devices()} != {"cpu"}:
-            return array
+            return array.ravel()[:size].reshape(shape)
         room = array.nbytes + -array.nbytes % 64  # so that the next one is aligned too
         if len(self._free) < room:
             self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
-        taken, self._free = self._free[: array.nbytes], self._free[room:]
-        copy = taken.view(array.dtype).reshape(array.shape)
-        copy[...] = np.asarray(array)
-        return jax.device_put(copy, array.sharding if array.committed else None, may_alias=True)
+        copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
+        copy[...] = np.asarray(array).ravel()[:size]
+        device = array.sharding if array.committed else None
+        return jax.device_put(copy.reshape(shape), device, may_alias=True)
