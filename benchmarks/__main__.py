@@ -15,6 +15,7 @@ SUITES = [
     "fronts",
     "evolution",
     "hyperband",
+    "records",
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -2,8 +2,10 @@ import contextlib
 import json
 import os
 import pathlib
+import signal
 import subprocess
 import sys
+import time
 
 import jax
 import pytest
@@ -46,3 +48,26 @@ def python():
         return done
 
     return run
+
+
+@pytest.fixture
+def spawn():
+    """Start Python in a new process. It is killed after the test, with all that it started."""
+    started = []
+
+    def start(*arguments):
+        command = [sys.executable, *map(str, arguments)]
+        started.append(subprocess.Popen(command, cwd=ROOT, start_new_session=True))
+        return started[-1]
+
+    yield start
+    for process in started:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_until(condition):
+    """pytest-timeout ends the wait if it never holds."""
+    while not condition():
+        time.sleep(0.005)

@@ -1,5 +1,8 @@
 import re
 
+from somatize_jax import Study
+from tests.conftest import wait_until
+
 
 def test_the_digits_sweep_shows_progress_and_finds_a_good_model(python):
     done = python("examples/digits_sweep.py", "--trials", 54, "--epochs", 9)
@@ -18,3 +21,21 @@ def test_the_search_inside_one_scan_prunes_and_beats_the_mean(python):
     printed = python("examples/search_in_scan.py", "--trials", 24).stdout
     assert 0 < int(printed.split()[0]) < 24
     assert float(printed.split()[-1]) < 0.55
+
+
+def test_the_agent_closes_in_on_the_best_rate(python):
+    assert 2e-4 < float(python("examples/agent_sampler.py").stdout.split()[-1]) < 4e-4
+
+
+def test_the_torch_study_is_killed_with_its_data_loader_running_and_resumes(
+    python, spawn, tmp_path
+):
+    command = ["examples/torch_study.py", tmp_path, "--trials", 5, "--epochs", 8]
+    first = spawn(*command)
+    wait_until((tmp_path / "trials/1/checkpoint.pt").exists)
+    first.kill()
+    first.wait()
+    assert "trial 1 resumes at epoch" in python(*command).stdout
+    trials = Study.load(tmp_path).trials
+    assert [len(trial.metrics["loss"]) for trial in trials[:2]] == [8, 8]
+    assert {trial.state for trial in trials} == {"completed", "pruned"}

@@ -8,6 +8,7 @@ from somatize_jax.errors import (
     GoalError,
     HistoryError,
     PartitionError,
+    Pruned,
     PrunerError,
     ReadError,
     ResultsError,
@@ -17,10 +18,13 @@ from somatize_jax.errors import (
     SeedError,
     SomatizeError,
     SpaceError,
+    StoreError,
+    StudyError,
     SweepError,
 )
 from somatize_jax.goal import Goal
 from somatize_jax.history import History
+from somatize_jax.interop.ray import RayExecutor
 from somatize_jax.limits import KNOBS
 from somatize_jax.partition import Fault, Fold, Partition, Samples
 from somatize_jax.pruner import Pruner
@@ -29,6 +33,7 @@ from somatize_jax.record import Trial
 from somatize_jax.sampler import Sampler
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
+from somatize_jax.study import LiveTrial, Study, events
 from somatize_jax.sweep import SweepResults, SweepTrial, Training, sweep
 
 __all__ = [
@@ -42,12 +47,15 @@ __all__ = [
     "GoalError",
     "History",
     "HistoryError",
+    "LiveTrial",
     "Partition",
     "PartitionError",
     "Point",
     "Points",
+    "Pruned",
     "Pruner",
     "PrunerError",
+    "RayExecutor",
     "ReadError",
     "Reason",
     "ResultsError",
@@ -61,6 +69,9 @@ __all__ = [
     "Space",
     "SpaceError",
     "State",
+    "StoreError",
+    "Study",
+    "StudyError",
     "SweepError",
     "SweepResults",
     "SweepTrial",
@@ -68,6 +79,7 @@ __all__ = [
     "Trial",
     "Verdicts",
     "budget",
+    "events",
     "limits",
     "pareto",
     "partition",

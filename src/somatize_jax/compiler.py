@@ -15,18 +15,21 @@ _ALWAYS = {
     ),
 }
 _QUICK = _ALWAYS | {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
-# A decision is many small operations, which lose more by being split up than they gain.
-_WHOLE = _QUICK | {
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter",
+_SERIAL = _QUICK | {
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_multi_thread_eigen": False,
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+_SMALL = _SERIAL | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter"}
 _EFFORTS = {
     "full": _ALWAYS,
     "quick": _QUICK,  # compiles in two thirds of the time, and may run a fifth slower
-    "decision": _WHOLE,
-    "least": _WHOLE | {"xla_backend_optimization_level": 0},  # a third, and three times slower
+    # Small operations lose more by being split between threads, or handed over, than they gain.
+    "serial": _SERIAL | {"xla_cpu_experimental_ynn_fusion_type": ""},
+    "small": _SMALL,  # for our own kernels, which have no long sums of floats to keep accurate
+    "least": _SMALL | {"xla_backend_optimization_level": 0},  # a third, and three times slower
 }
-Effort = Literal["full", "quick", "decision", "least"]
+Effort = Literal["full", "quick", "serial", "small", "least"]
 
 
 @functools.cache
@@ -43,7 +46,7 @@ def options(effort: Effort) -> dict[str, Any]:
 
 @functools.cache
 def _usable() -> list[str]:
-    free = {name: x for name, x in _WHOLE.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    free = {name: x for name, x in _SMALL.items() if name not in os.environ.get("XLA_FLAGS", "")}
     return list(free) if _known(free) else [name for name in free if _known({name: free[name]})]
 
 

@@ -53,5 +53,21 @@ class SweepError(SomatizeError):
     """The sweep cannot be run as it was written."""
 
 
+class StudyError(SomatizeError):
+    """The study cannot be set up that way, or cannot go on."""
+
+
+class StoreError(SomatizeError):
+    """The folder cannot be read or written, or holds another search."""
+
+
 class ResultsError(SomatizeError):
     """The trials do not hold what was asked for."""
+
+
+class Pruned(Exception):
+    """Ends a trial early, and is no fault. `report_metric` raises it, and so may your own code."""
+
+
+class WorkerDied(Exception):
+    """An executor lost the process that ran a task, and can go on with the others."""

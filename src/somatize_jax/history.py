@@ -205,6 +205,10 @@ class History:
         table = self.table if self.capacity >= least else self._copy(least)
         return History(self.space, self.shape, table, np.int32(self.size))
 
+    def of(self, space: Space) -> "History":
+        """This history, with another copy of its space."""
+        return History(space, self.shape, self.table, self.size, self.lineage)
+
     def tree_flatten(self) -> tuple[tuple[Any, ...], Shape]:
         """The pytree protocol."""
         if self.lineage is None:

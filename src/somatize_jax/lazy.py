@@ -27,5 +27,8 @@ class Lazy(Sequence[T]):
             return list(map(self._make, self._positions[at]))
         return self._make(self._positions[at])
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Lazy | list | tuple) and list(self) == list(other)
+
     def __repr__(self) -> str:
         return f"<{len(self):,} {self._noun}>"

@@ -51,12 +51,14 @@ class Results:
     def best_trials(self) -> list[Trial]:
         """The completed trials that no other beats: with several objectives, the Pareto front."""
         order, levels = self._ranked()
-        return [self.trials[at] for at in sorted(order[levels == levels[:1]].tolist())]
+        trials = self.trials
+        return [trials[at] for at in sorted(order[levels == levels[:1]].tolist())]
 
     def top(self, n: int) -> list[Trial]:
         """The best `n` completed trials. With several objectives, by front and then by crowding."""
         n = check.whole(n, "n", ResultsError, 0, limits.LAST_TRIAL)
-        return [self.trials[at] for at in self._ranked()[0][:n].tolist()]
+        best, trials = self._ranked()[0][:n].tolist(), self.trials
+        return [trials[at] for at in best]
 
     def counts(self) -> dict[str, int]:
         """How many trials are in each state, with the pruned ones counted by their reason."""
@@ -66,7 +68,7 @@ class Results:
             dict(zip(map(str, STATES), np.bincount(states[~pruned]).tolist(), strict=False))
         )
         for kind, count in zip(KINDS, np.bincount(reasons[pruned]).tolist(), strict=False):
-            counts[f"pruned ({kind})"] = count
+            counts[f"pruned ({kind})" if kind else "pruned"] = count
         return dict(+counts)
 
     def __repr__(self) -> str:

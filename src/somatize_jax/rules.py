@@ -1,7 +1,7 @@
 """How a loop scores its trials and ends them: the settings that both loops share."""
 
 import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from somatize_jax.errors import BudgetError, GoalError, PrunerError, SamplerErro
 from somatize_jax.goal import Goal, Goals, agree, read_goals, signs
 from somatize_jax.sampler import Grid
 from somatize_jax.space import Space
+from somatize_jax.state import State
 
 
 @dataclasses.dataclass(frozen=True)
@@ -27,7 +28,19 @@ class Objectives:
 
     @classmethod
     def of(cls, goal: Any, watch: str | int | None) -> "Objectives":
-        """From a goal, a list of them, or a mapping from each metric's name to its goal."""
+        """From a goal, a list of them, or the pairs or mapping of each metric and its goal."""
+        if (
+            isinstance(goal, list | tuple)
+            and goal
+            and all(isinstance(x, list | tuple) for x in goal)
+        ):
+            if any(len(pair) != 2 for pair in goal) or len(dict(goal)) < len(goal):
+                raise GoalError(
+                    f"objectives are (metric, goal) pairs, each metric once, not {goal}."
+                )
+            goal = dict(goal)
+        if isinstance(goal, Mapping) and not all(isinstance(name, str) for name in goal):
+            raise GoalError(f"a metric's name is a string, unlike some of {list(goal)}.")
         read = read_goals(list(goal.values()) if isinstance(goal, Mapping) else goal)
         goals = read if isinstance(read, tuple) else (read,)
         numbered = (
@@ -91,6 +104,24 @@ class Rules:
     def judges(self) -> tuple[pruning.Base, ...]:
         """The schemes that look at every report, in the order in which they speak."""
         return self.pruners + self.stops
+
+
+def one_rung(
+    rungs: list[int],
+    knobs: int,
+    steps: np.ndarray,
+    scores: np.ndarray,
+    scores_at: Callable[[np.ndarray, int], np.ndarray],
+) -> tuple[np.ndarray, np.ndarray]:
+    """The states and steps to show a guided sampler under Hyperband. `scores` is changed to match.
+
+    Getting far proves nothing in a bracket that starts late. So the sampler learns from the highest
+    rung that enough trials have reached, and the others count only as tried.
+    """
+    rung = max((r for r in rungs if (steps >= r).sum() >= knobs + 8), default=rungs[0])
+    reached = steps >= rung
+    scores[reached] = scores_at(reached, rung)
+    return np.where(reached, State.COMPLETED.code, State.PRUNED.code), np.zeros_like(steps)
 
 
 def trial_count(sampler: Any, space: Space, n_trials: Any, most: int) -> int:

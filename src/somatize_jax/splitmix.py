@@ -75,7 +75,7 @@ def _index_key(index: Any) -> Key:
 
 
 @x64.kernel()
-def descend(key: Key, path: Array) -> Array:
+def descend(key: Key, path: Any) -> Array:
     """`word(word(key, path[0]), path[1])` and so on: a key for each place in a hierarchy."""
     return halves(functools.reduce(output, path, state(key)))
 

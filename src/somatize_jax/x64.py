@@ -25,7 +25,9 @@ Pairs = Array | np.ndarray
 class Kernel(Generic[P, R]):
     """A jitted function that computes in 64 bits, whatever the caller's settings are."""
 
-    def __init__(self, function: Callable[P, R], static: tuple[str, ...]) -> None:
+    def __init__(
+        self, function: Callable[P, R], static: tuple[str, ...], effort: compiler.Effort
+    ) -> None:
         @functools.wraps(function)
         def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
             with (
@@ -35,6 +37,7 @@ class Kernel(Generic[P, R]):
             ):
                 return function(*args, **kwargs)
 
+        self._effort = effort
         self._jitted = jax.jit(scoped, static_argnames=static)
         self._with_effort = functools.cache(
             lambda effort: jax.jit(
@@ -48,7 +51,7 @@ class Kernel(Generic[P, R]):
 
     def on_host(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run now, on the CPU device, which leaves an accelerator's memory to the user."""
-        return self._now("decision", args, kwargs)
+        return self._now(self._effort, args, kwargs)
 
     def briefly(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """`on_host`, for so little work in all that optimising the code would not pay."""
@@ -59,9 +62,11 @@ class Kernel(Generic[P, R]):
             return self._with_effort(effort)(*args, **kwargs)
 
 
-def kernel(*static: str) -> Callable[[Callable[P, R]], Kernel[P, R]]:
+def kernel(
+    *static: str, effort: compiler.Effort = "quick"
+) -> Callable[[Callable[P, R]], Kernel[P, R]]:
     """Make a function a `Kernel`. `static` names the arguments that fix a shape."""
-    return lambda function: Kernel(function, static)
+    return lambda function: Kernel(function, static, effort)
 
 
 def traced(*trees: Any) -> bool:

@@ -112,13 +112,13 @@ def in_range(index: Array) -> Array:
     return (wide >= 0) & (wide <= limits.LAST_TRIAL)
 
 
-@x64.kernel()
+@x64.kernel(effort="small")
 def draw(sampler: Base, space: Space, index: Any, history: Any) -> Points:
     """The one kernel behind every way of asking."""
     return _points(sampler, space, index, history)
 
 
-@x64.kernel()
+@x64.kernel(effort="small")
 def rows(sampler: Base, space: Space, index: Any, history: Any) -> Array:
     """`draw` as one array of pairs, since fetching an array can cost more than drawing it.
 

@@ -125,17 +125,17 @@ class Generational(Guided):
         return lax.while_loop(whole, advance, flat)
 
 
-@x64.kernel()
+@x64.kernel(effort="small")
 def _each(sampler: Generational, space: Space, index: Any, told: Told) -> Array:
     return jax.vmap(base.rows, (None, None, 0, None))(sampler, space, index, told)
 
 
-@x64.kernel()
+@x64.kernel(effort="small")
 def _first(sampler: Generational, history: History) -> Array:
     return x64.pack(sampler._flattened(Evidence.of(history.space, history, sampler.goal))[0])
 
 
-@x64.kernel()
+@x64.kernel(effort="small")
 def _catch_up(sampler: Generational, history: History, summary: x64.Pairs) -> Array:
     evidence = Evidence.of(history.space, history, sampler.goal)
     return x64.pack(sampler._read(evidence, x64.unpack(summary)))

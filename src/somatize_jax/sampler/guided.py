@@ -4,11 +4,12 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, check, limits, splitmix, x64
+from somatize_jax import arrays, check, compiler, limits, splitmix, x64
 from somatize_jax.errors import SamplerError
 from somatize_jax.goal import Goals
 from somatize_jax.history import History
@@ -69,7 +70,9 @@ class Guided(base.Base):
 
     def _numbers(self, space: Space, trial: int, history: History) -> np.ndarray:
         """On the host: one trial's numbers."""
-        pairs: Any = base.rows.on_host(self, space, np.uint32(trial), self._told(history))
+        (sampler, space), told = _placed(self, space), self._told(history)
+        told = Told(told.history.of(space), told.summary)  # an equal space, as was checked
+        pairs: Any = base.rows.on_host(sampler, space, np.uint32(trial), told)
         return np.frombuffer(pairs)
 
     def _fit(self, evidence: Evidence, summary: x64.Pairs | None) -> Propose:
@@ -130,6 +133,13 @@ class Guided(base.Base):
         running = _running(evidence, self._watched)
         numbers = _in_turn(one, cube, index, running) if index.ndim else one(index, running)
         return numbers, ~history.overflowed & (history.space.table == space.table).all()
+
+
+@functools.lru_cache(16)
+def _placed(sampler: Guided, space: Space) -> tuple[Guided, Space]:
+    """Both on the CPU device, which saves copying their leaves there on every call."""
+    with jax.default_device(compiler.host()), jax.core.eval_context():
+        return jax.device_put((sampler, space))
 
 
 @functools.lru_cache(64)

@@ -30,6 +30,7 @@ class Slab:
         if len(self._free) < room:
             self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
         copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
+        copy[::1024] = 0  # faults the pages in while XLA is still at work on the array
         copy[...] = np.asarray(array).ravel()[:size]
         device = array.sharding if array.committed else None
         return jax.device_put(copy.reshape(shape), device, may_alias=True)

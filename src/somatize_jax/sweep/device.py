@@ -9,8 +9,11 @@ import jax
 import jax.extend.core
 import jax.numpy as jnp
 import numpy as np
+from jax.sharding import Mesh, NamedSharding
+from jax.sharding import PartitionSpec as P
 
 from somatize_jax import compiler, limits
+from somatize_jax.errors import SweepError
 
 # Work is measured in bytes of intermediate values. A core gets through about 2^35 a second.
 _CPU_CALL = 2**26  # enough to hide the cost of a call
@@ -41,6 +44,42 @@ class Device:
     """The device on which new arrays are made."""
 
     handle: Any
+    mesh: Mesh | None = None
+    """With a mesh, the devices that share each chunk, along one axis."""
+
+    @classmethod
+    def of(cls, default: Any, mesh: Mesh | None) -> "Device":
+        """The default device, or all those of a user's mesh."""
+        if mesh is None:
+            return cls(default)
+        if not isinstance(mesh, Mesh) or mesh.is_multi_process:
+            raise SweepError(
+                f"mesh= takes a jax.sharding.Mesh of this process's devices, not {mesh!r}."
+            )
+        return cls(mesh.devices.flat[0], Mesh(mesh.devices.ravel(), ("trials",)))
+
+    @property
+    def count(self) -> int:
+        """How many devices share a chunk."""
+        return self.mesh.size if self.mesh else 1
+
+    def everywhere(self, tree: Any) -> Any:
+        """A copy of some arrays on each device."""
+        return jax.device_put(tree, NamedSharding(self.mesh, P())) if self.mesh else tree
+
+    def spread(self, tree: Any) -> Any:
+        """A chunk's arrays, with a share of its trials on each device."""
+        return jax.device_put(tree, NamedSharding(self.mesh, P("trials"))) if self.mesh else tree
+
+    def jitted(self, function: Any, own: int, common: int) -> Any:
+        """`function`, with its `own` first arguments shared out, and each device working alone."""
+        if not self.mesh:
+            return jax.jit(function)
+        specs = (P("trials"),) * own + (P(),) * common
+        each = jax.shard_map(
+            function, mesh=self.mesh, in_specs=specs, out_specs=P("trials"), check_vma=False
+        )
+        return jax.jit(each, in_shardings=tuple(NamedSharding(self.mesh, spec) for spec in specs))
 
     @property
     def is_cpu(self) -> bool:
@@ -75,9 +114,9 @@ class Device:
         memory, traffic = (max(1, runs * size) for size in _footprint(jaxpr))
         narrowest = _power_of_two(max(_CPU_CALL // traffic, min(_CPU_CACHE // memory, 4)))
         widest = narrowest if self.is_cpu else max(_power_of_two(self.room // memory), narrowest)
-        widest = min(load.batch_size or widest, limits.capacity(load.wave))
+        widest = min(load.batch_size or widest * self.count, limits.capacity(load.wave))
         return Fit(
-            widest, min(narrowest, widest), "quick" if traffic * load.steps < _BRIEF else "full"
+            widest, min(narrowest, widest), "serial" if traffic * load.steps < _BRIEF else "full"
         )
 
 

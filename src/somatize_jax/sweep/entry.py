@@ -1,7 +1,11 @@
 """`sweep` as users call it. Its settings are checked here, before any work."""
 
+import contextlib
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
+
+from jax.sharding import Mesh
 
 from somatize_jax import budget as budgets
 from somatize_jax import check, limits, splitmix
@@ -11,6 +15,7 @@ from somatize_jax.goal import agree
 from somatize_jax.rules import Rules
 from somatize_jax.sampler.base import searchable
 from somatize_jax.space import Space
+from somatize_jax.store.header import describe
 from somatize_jax.sweep.groups import Groups
 from somatize_jax.sweep.loop import Loop
 from somatize_jax.sweep.model import Common
@@ -42,6 +47,8 @@ def sweep(
     max_groups: int = 32,
     wave: int | None = None,
     batch_size: int | None = None,
+    mesh: Mesh | None = None,
+    store: str | os.PathLike[str] | None = None,
     progress: bool = True,
 ) -> SweepResults:
     """Evaluate many trials under `vmap`. Ctrl-C returns the trials that had finished.
@@ -68,6 +75,8 @@ def sweep(
         max_groups: The most combinations of static values, each of which is compiled.
         wave: How many trials start together. Each wave sees only the waves before it.
         batch_size: The most trials in one `vmap`. The default suits the model and the device.
+        mesh: Devices to share the trials between.
+        store: A folder to save in after each rung and wave. Running again resumes from it.
         progress: Whether to draw a bar on standard error.
 
     >>> from somatize_jax import Sampler, Space
@@ -90,4 +99,23 @@ def sweep(
     learns = source.guided or any(judge.compares for judge in rules.judges)
     wave = source.generation if wave is None else wave
     schedule = Schedule(source.count, training.steps, budget, wave, learns)
-    return Loop(training, common, source, groups, rules, schedule, batch_size).run(progress)
+    loop = Loop(training, common, source, groups, rules, schedule, batch_size, mesh)
+    if store is None:
+        return loop.run(progress, None)
+    from somatize_jax.sweep.checkpoint import Checkpoint, digest
+
+    fixed = {
+        "sampler": str(source),
+        "seed": splitmix.seed(common.arrays[0]),
+        "data": digest(common.arrays[1], common.data),
+        "folds": digest(common.arrays[2], common.fold),
+        "repeats": common.repeats,
+        "n_trials": source.count,
+        "wave": wave and len(schedule.waves[0]),
+        "pruner": list(map(str, rules.pruners)),
+        "stop": list(map(str, rules.stops)),
+        "static": groups.static,
+    }
+    checkpoint = Checkpoint(store, space, describe(space, rules, training.steps, fixed))
+    with contextlib.closing(checkpoint):
+        return loop.run(progress, checkpoint)

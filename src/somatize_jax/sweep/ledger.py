@@ -1,6 +1,7 @@
 """A sweep's record, in arrays. No trial is a Python object until someone reads it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -139,6 +140,37 @@ class Ledger:
             reason=self.reasons.reason(index),
             fold_scores=self.fold_scores[index].tolist() if length else (),
         )
+
+    def columns(self, trials: range) -> dict[str, np.ndarray]:
+        """Views of everything that is known of some trials, by name."""
+        names = ("numbers", "states", "lengths", "all_scores", "fold_scores", "durations")
+        arrays = {name: getattr(self, name) for name in names}
+        arrays |= {"reasons": self.reasons.code, "evidence": self.reasons.evidence}
+        for name, (table, reported) in list(self._metrics.items()):
+            arrays |= {f"metric/{name}": table, f"reported/{name}": reported}
+        return {name: array[trials.start : trials.stop] for name, array in arrays.items()}
+
+    def fill(self, trials: range, columns: Mapping[str, np.ndarray]) -> None:
+        """Put back what `columns` gave."""
+        for name in columns:
+            if name.startswith("metric/"):
+                self._metric(name.removeprefix("metric/"), self.curves.shape)
+        for name, view in self.columns(trials).items():
+            view[...] = columns[name]
+
+    def enter(self, trial: Trial) -> None:
+        """Put back what `trial` gave."""
+        at, why = trial.index, trial.reason
+        self.numbers[at], self.states[at] = trial.params.numbers, trial.state.code
+        self.all_scores[at], self.fold_scores[at] = trial.score, trial.fold_scores
+        self.durations[at] = trial.duration
+        for name, values in trial.metrics.items():
+            table, reported = self._metric(name, self.curves.shape)
+            table[at, : len(values)], reported[at], self.lengths[at] = values, True, len(values)
+        if why:
+            evidence: Any = self.reasons.evidence
+            self.reasons.code[at] = why.kind.code
+            evidence[at] = x64.to_pairs([why.value, why.bar or 0, why.count])
 
     def _metric(self, name: str, shape: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
         if name not in self._metrics:  # `setdefault` settles a race between threads

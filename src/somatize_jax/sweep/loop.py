@@ -4,7 +4,7 @@ import contextlib
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from somatize_jax.curves import Scoring
 from somatize_jax.rules import Rules
 from somatize_jax.state import State
-from somatize_jax.sweep.cohort import Cohort
+from somatize_jax.sweep.cohort import Cohort, join
 from somatize_jax.sweep.device import Device, Load
 from somatize_jax.sweep.groups import Groups
 from somatize_jax.sweep.ledger import Ledger
@@ -24,6 +24,9 @@ from somatize_jax.sweep.runner import Runner, Stretch, Work
 from somatize_jax.sweep.schedule import Schedule
 from somatize_jax.sweep.source import Source
 from somatize_jax.sweep.training import Training
+
+if TYPE_CHECKING:  # it brings in filelock, which only a store needs
+    from somatize_jax.sweep.checkpoint import Checkpoint
 
 
 class Loop:
@@ -38,6 +41,7 @@ class Loop:
         rules: Rules,
         schedule: Schedule,
         batch_size: int | None,
+        mesh: Any,
     ) -> None:
         self._training, self._common, self._source = training, common, source
         self._groups, self._rules, self._schedule = groups, rules, schedule
@@ -46,20 +50,25 @@ class Loop:
         self._ledger = Ledger(source.space.layout, *shape, rules)
         self._members = np.zeros(schedule.trials, np.int32)  # each trial's group
         self._programs: list[Program] = []
-        self._device = Device(common.arrays[0].device)
+        self._device = Device.of(common.arrays[0].device, mesh)
+        common.arrays = self._device.everywhere(common.arrays)
+        self._checkpoint: Checkpoint | None = None
         self._pool = ThreadPoolExecutor(self._device.threads, "somatize")
         self._runner = Runner(rules, self._ledger, groups, self._device, self._pool)
 
-    def run(self, progress: bool) -> SweepResults:
+    def run(self, progress: bool, checkpoint: "Checkpoint | None") -> SweepResults:
         """Run every wave, or as many as Ctrl-C allows."""
-        interrupted = False
+        interrupted, self._checkpoint = False, checkpoint
         try:
             self._prepare()
-            with _bar(self._schedule.planned, progress) as tick:
+            saved = self._resume(checkpoint) if checkpoint else range(0)
+            with _bar(self._schedule.planned, int(self._ledger.lengths.sum()), progress) as tick:
                 for wave in self._schedule.waves:
-                    if self._source.guided:
+                    if wave.start < saved.start:
+                        continue
+                    if self._source.guided and wave.start >= saved.stop:
                         self._open(wave)
-                    self._run_wave(np.arange(wave.start, min(wave.stop, self._ledger.size)), tick)
+                    self._run_wave(range(wave.start, min(wave.stop, self._ledger.size)), tick)
                     if self._ledger.size < wave.stop:  # the sampler ran out
                         break
         except KeyboardInterrupt:
@@ -85,8 +94,20 @@ class Loop:
         if budget := self._rules.budget:
             self._pool.submit(budget.cut, np.zeros(0), 0, len(self._schedule.waves[0]))
 
+    def _resume(self, checkpoint: "Checkpoint") -> range:
+        """Take up what was saved, and return the wave to go on from."""
+        if saved := checkpoint.wave:
+            checkpoint.restore(self._ledger)
+            for wave in self._schedule.waves:  # so that the groups are numbered as they were
+                if self._source.guided and wave.start < saved.stop:
+                    self._enter(self._ledger.numbers[wave.start : min(wave.stop, saved.stop)])
+            self._runner.best = checkpoint.best(self._programs, self._members)
+        return saved
+
     def _open(self, trials: range) -> None:
-        numbers = self._source.numbers(trials, self._ledger, self._schedule)
+        self._enter(self._source.numbers(trials, self._ledger, self._schedule))
+
+    def _enter(self, numbers: np.ndarray) -> None:
         self._members[self._ledger.open(numbers)] = self._groups.of(numbers)
         self._trace()
 
@@ -95,15 +116,19 @@ class Loop:
             model = Model(self._training, self._common, params, self._rules.objectives.names)
             self._programs.append(Program(model, self._device, self._pool, self._load))
 
-    def _run_wave(self, trials: np.ndarray, tick: Callable[[int], Any]) -> None:
-        ledger, brackets = self._ledger, self._schedule.brackets
-        referee = Referee(self._rules, ledger)
-        ledger.states[trials] = State.RUNNING.code
+    def _run_wave(self, wave: range, tick: Callable[[int], Any]) -> None:
+        ledger, trials = self._ledger, np.arange(wave.start, wave.stop)
+        referee, brackets = (
+            Referee(self._rules, ledger, wave.start),
+            self._schedule.brackets[: wave.stop],
+        )
+        ledger.states[trials[ledger.states[trials] == State.PENDING.code]] = State.RUNNING.code
         for bracket in np.unique(brackets[trials]).tolist():
-            entered = trials[brackets[trials] == bracket]
-            groups = self._members[entered]
-            cohorts = {g: [Cohort(entered[groups == g], None)] for g in np.unique(groups).tolist()}
+            entered = trials[(brackets[trials] == bracket) & ledger.running(trials)]
+            cohorts, taken = self._cohorts(entered), ledger.lengths[entered].max(initial=0)
             for start, end in self._schedule.stretches(bracket):
+                if end <= taken:  # before the sweep was resumed
+                    continue
                 if not (work := self._work(entered[ledger.running(entered)], cohorts)):
                     break
                 copies = 2 if self._rules.scoring is Scoring.BEST else 1
@@ -111,7 +136,27 @@ class Loop:
                 stretch = Stretch(start, end, referee, tick, keep=size <= self._device.room)
                 cohorts = self._runner.run(stretch, work)
                 if end < self._schedule.steps:
-                    referee.cut(np.flatnonzero(brackets[: trials[-1] + 1] == bracket), end)
+                    referee.cut(np.flatnonzero(brackets == bracket), end)
+                self._save(wave, cohorts)
+        if self._checkpoint:
+            self._checkpoint.publish(ledger, wave)
+
+    def _cohorts(self, trials: np.ndarray) -> dict[int, list[Cohort]]:
+        groups, saved = self._members[trials], self._checkpoint
+        each = {group: trials[groups == group] for group in np.unique(groups).tolist()}
+        return {
+            group: [saved.cohort(group, self._programs[group], own) if saved else Cohort(own, None)]
+            for group, own in each.items()
+        }
+
+    def _save(self, wave: range, cohorts: dict[int, list[Cohort]]) -> None:
+        if self._checkpoint:
+            for group, own in cohorts.items():
+                alive = [cohort for cohort in self._survivors(own) if len(cohort.trials)]
+                cohorts[group] = [join(alive, self._device.arrays)] if alive else []
+            best = self._runner.best and (self._runner.best[0], self._runner.best[2])
+            kept = {group: own[0] for group, own in cohorts.items() if own}
+            self._checkpoint.save(self._ledger, wave, kept, best)
 
     def _work(self, running: np.ndarray, cohorts: dict[int, list[Cohort]]) -> list[Work]:
         counts = np.bincount(self._members[running]).tolist()
@@ -130,20 +175,20 @@ class Loop:
             yield cohort.take(running, self._device.arrays)
 
     def _best_state(self) -> Any:
-        if self._runner.best_state is None:
+        if self._runner.best is None:
             return None
-        program, arrays = self._runner.best_state
+        _, program, arrays = self._runner.best
         arrays = arrays if self._common.stacked else [array[0] for array in arrays]
         return program.model.skeleton.fill(jax.device_put(arrays))
 
 
 @contextlib.contextmanager
-def _bar(steps: int, shown: bool) -> Iterator[Callable[[int], Any]]:
+def _bar(steps: int, taken: int, shown: bool) -> Iterator[Callable[[int], Any]]:
     if not shown:
         yield lambda steps: None
         return
     from tqdm.auto import tqdm
 
-    with tqdm(total=steps, unit="step", desc="sweep") as bar:
+    with tqdm(total=steps, initial=taken, unit="step", desc="sweep") as bar:
         yield bar.update
         bar.total = bar.n  # pruners leave some of the planned steps untaken

@@ -5,7 +5,6 @@ import functools
 import hashlib
 import math
 import threading
-from collections.abc import Callable
 from concurrent.futures import Executor, Future
 from typing import Any
 
@@ -36,6 +35,7 @@ class Program:
         width = self.fit.widest
         while width // 4 >= max(trials, self.fit.narrowest):
             width //= 4
+        width += -width % self._device.count
         if width not in self._compiled:
             self._compiled[width] = self._compile(width)
         return width
@@ -43,12 +43,14 @@ class Program:
     def init(self, lanes: Any) -> list[Any]:
         """The first states of a chunk."""
         compiled = self._compiled[len(lanes.index)][0]
-        return compiled.result()(lanes, self._common.arrays) if compiled else []
+        return (
+            compiled.result()(self._device.spread(lanes), self._common.arrays) if compiled else []
+        )
 
     def step(self, state: list[Any], lanes: Any, step: int) -> tuple[list[Any], Any]:
         """A chunk's next states and its metrics."""
         compiled = self._compiled[len(lanes.index)][1].result()
-        return compiled(state, lanes, np.int32(step), self._common.arrays)
+        return compiled(*self._device.spread((state, lanes)), np.int32(step), self._common.arrays)
 
     def _compile(self, width: int) -> tuple[Future[Any] | None, Future[Any]]:
         def stacked(tree: Any, *axes: int) -> Any:
@@ -56,25 +58,32 @@ class Program:
 
         model, common = self.model, self._common
         lanes, state = stacked(model.lane, width), stacked(model.state, width, common.runs)
-        step = self._start(model.step, self.fit.effort, state, lanes, np.int32(0), common.arrays)
-        return self._start(model.init, "quick", lanes, common.arrays) if state else None, step
+        step = self._start(
+            self._device.jitted(model.step, 2, 2),
+            self.fit.effort,
+            state,
+            lanes,
+            np.int32(0),
+            common.arrays,
+        )
+        return self._start(
+            self._device.jitted(model.init, 1, 1), "quick", lanes, common.arrays
+        ) if state else None, step
 
-    def _start(
-        self, function: Callable[..., Any], effort: compiler.Effort, *args: Any
-    ) -> Future[Any]:
+    def _start(self, function: Any, effort: compiler.Effort, *args: Any) -> Future[Any]:
         """Compile, unless a recent sweep compiled the very same program.
 
         Every sweep traces the user's functions afresh. Keying on the functions, as `jit` does,
         would keep stale values of any global that they read.
         """
-        lowered = jax.jit(function).lower(*args)
+        lowered = function.lower(*args)
         options = compiler.options(effort) if self._device.is_cpu else None
         build = functools.partial(lowered.compile, options)
         text = lowered.as_text()
         if "callback" in text or "jax.const" in text:  # these stand for things outside the text
             return self._pool.submit(build)
         digest = hashlib.sha256(f"{text}{lowered.in_avals}{effort}".encode()).digest()
-        key = digest, self._device.handle
+        key = digest, self._device
         with _RECENT_LOCK:
             known = _RECENT.pop(key, None)
             usable = known and known.done() and not known.cancelled() and not known.exception()

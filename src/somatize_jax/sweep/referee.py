@@ -13,11 +13,12 @@ from somatize_jax.sweep.ledger import Ledger
 class Referee:
     """Judges the trials of one wave against those of the waves before it."""
 
-    def __init__(self, rules: Rules, ledger: Ledger) -> None:
+    def __init__(self, rules: Rules, ledger: Ledger, first: int) -> None:
         self._rules, self._ledger = rules, ledger
         others = None
         if any(judge.compares for judge in rules.judges):
             completed = ledger.where(State.COMPLETED)
+            completed = completed[completed < first]
             shape = limits.capacity(len(completed), 128), ledger.curves.shape[1]
             others = curves.padded(ledger.curves[completed], ledger.lengths[completed], shape)
         self._digests = [

@@ -69,8 +69,8 @@ class Runner:
         self._device, self._pool, self._xp = device, pool, device.arrays
         self._x64 = x64.widest(float) == np.float64  # the setting is per thread
         self._lock = threading.Lock()
-        self._best: tuple[float, int] = (np.inf, 0)
-        self.best_state: tuple[Program, list[Any]] | None = None
+        self.best: tuple[int, Program, list[Any]] | None = None
+        """The index, program and state of the best trial so far."""
         self.cancelled = threading.Event()
 
     def run(self, stretch: Stretch, work: list[Work]) -> dict[int, list[Cohort]]:
@@ -109,7 +109,9 @@ class Runner:
                     continue
                 stretch.tick(len(trials))
                 if self._rules.judges:
-                    stretch.referee.judge(trials, step + 1, program.fit.widest * _JUDGED_CHUNKS)
+                    stretch.referee.judge(
+                        trials, step + 1, max(program.fit.widest, width) * _JUDGED_CHUNKS
+                    )
                 if step + 1 == self._ledger.curves.shape[1]:
                     self._ledger.end(trials[self._ledger.running(trials)], State.COMPLETED)
                 live = sum(self._retire(program, chunk) for chunk in chunks)
@@ -150,13 +152,15 @@ class Runner:
         states = self._ledger.states[chunk.trials]
         completed = np.flatnonzero(chunk.live & (states == State.COMPLETED.code))
         if len(completed):
-            losses = loss(self._rules.goal, self._ledger.scores[chunk.trials[completed]])
-            lane = completed[losses.argmin()]
+            lane = completed[self._losses(chunk.trials[completed]).argmin()]
+            index = int(chunk.trials[lane])
             with self._lock:
-                if (rank := (losses.min(), chunk.trials[lane])) < self._best:
-                    state = [
-                        self._xp.array(self._xp.asarray(x)[lane]) for x in chunk.best or chunk.state
-                    ]
-                    self._best, self.best_state = rank, (program, state)
+                holder = self.best[0] if self.best else index
+                if (self._losses(index), index) <= (self._losses(holder), holder):
+                    arrays = map(self._xp.asarray, chunk.best or chunk.state)
+                    self.best = index, program, [self._xp.array(array[lane]) for array in arrays]
         chunk.live = chunk.live & (states == State.RUNNING.code)
         return int(chunk.live.sum())
+
+    def _losses(self, trials: Any) -> Any:
+        return loss(self._rules.goal, self._ledger.scores[trials])

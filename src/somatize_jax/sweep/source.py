@@ -1,5 +1,6 @@
 """Where a sweep's points come from: one of our samplers, the user's own, or a list."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -17,7 +18,6 @@ from somatize_jax.sweep.ledger import Ledger
 from somatize_jax.sweep.schedule import Schedule
 
 _AT_ONCE = 2**17  # values
-_SPARE = 8  # a rung can be learned from once it has this many more trials than there are knobs
 
 
 class Source:
@@ -41,6 +41,12 @@ class Source:
                 f"a list of points is run as given, and this one has {self.count}. "
                 + ("Leave n_trials out." if self.count else "List at least one.")
             )
+
+    def __str__(self) -> str:
+        if self._listed is not None:
+            return f"list:{hashlib.sha256(self._listed.tobytes()).hexdigest()[:32]}"
+        ours = isinstance(self._sampler, samplers.Base)
+        return str(self._sampler) if ours else type(self._sampler).__qualname__
 
     def numbers(self, trials: range, ledger: Ledger, schedule: Schedule) -> np.ndarray:
         """The numbers of these trials: fewer, if the sampler runs out."""
@@ -68,16 +74,13 @@ class Source:
         rows = np.arange(len(history), ledger.size)
         states, scores, steps = ledger.states[rows], ledger.all_scores[rows], ledger.lengths[rows]
         if brackets and len(rows):
-            # Getting far proves nothing in a bracket that starts late. So learn from one rung,
-            # and count the trials that did not reach it only as tried.
-            enough = len(self.space) + _SPARE
-            rung = max(
-                (r for r in schedule.rungs if (steps >= r).sum() >= enough),
-                default=schedule.rungs[0],
+            states, steps = rules.one_rung(
+                schedule.rungs,
+                len(self.space),
+                steps,
+                scores,
+                lambda at, rung: ledger.scores_at(rows[at], rung),
             )
-            reached = steps >= rung
-            scores[reached] = ledger.scores_at(rows[reached], rung)
-            states, steps = np.where(reached, State.COMPLETED.code, states), np.zeros_like(steps)
         states = np.where(ledger.diverged(rows), State.FAILED.code, states)
         return history.add(
             Points.of(self.space.layout, ledger.numbers[rows]), scores, states, steps

@@ -1,0 +1,82 @@
+"""What a study tells its listeners. A listener hears of this worker's trials only."""
+
+import dataclasses
+
+from somatize_jax.record import Trial
+from somatize_jax.space import Point
+
+
+@dataclasses.dataclass(frozen=True)
+class Event:
+    """Anything that happens in a study."""
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyStarted(Event):
+    """This worker is about to ask for its first trial."""
+
+    name: str
+    n_trials: int | None
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialStarted(Event):
+    """A trial has been claimed."""
+
+    index: int
+    params: Point
+    attempt: int
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialMetric(Event):
+    """A trial has reported."""
+
+    index: int
+    name: str
+    value: float
+    step: int
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialCompleted(Event):
+    """A trial has ended with a score that counts."""
+
+    trial: Trial
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialPruned(Event):
+    """A trial has been given up on."""
+
+    trial: Trial
+
+
+@dataclasses.dataclass(frozen=True)
+class TrialFailed(Event):
+    """A trial has raised, or has killed its worker too often."""
+
+    trial: Trial
+
+
+@dataclasses.dataclass(frozen=True)
+class BestUpdated(Event):
+    """A trial has become the best or, with several objectives, has joined the front."""
+
+    trial: Trial
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyProgress(Event):
+    """How far all the workers have got, after one of this worker's trials."""
+
+    ended: int
+    total: int | None
+    best: float | None  # None with several objectives
+
+
+@dataclasses.dataclass(frozen=True)
+class StudyCompleted(Event):
+    """Every trial has ended."""
+
+    best_trials: list[Trial]

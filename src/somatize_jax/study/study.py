@@ -1,0 +1,295 @@
+"""`Study`, as users call it. It keeps the record, and decides nothing itself."""
+
+import collections
+import contextlib
+import math
+import os
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from somatize_jax import check, limits, splitmix
+from somatize_jax.budget import Budget
+from somatize_jax.errors import StudyError
+from somatize_jax.goal import agree
+from somatize_jax.lazy import Lazy
+from somatize_jax.pruner import Pruner
+from somatize_jax.record import Trial
+from somatize_jax.results import Columns, Results
+from somatize_jax.rules import Objectives, Rules, trial_count
+from somatize_jax.sampler import Sampler
+from somatize_jax.sampler.base import searchable
+from somatize_jax.space import Space
+from somatize_jax.state import State
+from somatize_jax.store import header as headers
+from somatize_jax.store.book import Book
+from somatize_jax.store.journal import Journal
+from somatize_jax.study import driving, events
+from somatize_jax.study import strategy as strategies
+from somatize_jax.study.clerk import Clerk, Terms
+from somatize_jax.study.desk import Desk
+from somatize_jax.study.proposer import Proposer
+from somatize_jax.study.signals import orderly_exit
+from somatize_jax.study.trial import LiveTrial
+
+
+class Study(Results):
+    """The record of a search that runs one trial at a time, in one process or in many.
+
+    Args:
+        space: The knobs.
+        name: What to call it in the progress bar and in events.
+        objectives: `[(metric, goal), ...]`, or a mapping of those. A bare goal names the metric
+            `"score"`.
+        n_trials: How many trials the whole study has, over all its runs and workers. Without it,
+            the study goes on until the sampler runs out or `optimize` times out.
+        sampler: A `Sampler` or any object with its `ask`. The default is `auto`.
+        strategy: In place of a sampler: `"grid"`, `"random"`, `"bayesian"`, `"hyperband"` or
+            `"multi_objective"`.
+        pruner: One pruner or several, which give up on a trial.
+        stop: One pruner or several, which end a trial early as completed.
+        budget: Gives up on the worse trials at each rung. It needs `steps`.
+        steps: How many reports a whole trial makes.
+        score: Which report is a trial's score: `"last"`, `"best"` or `"mean"`.
+        watch: With several objectives, the one that pruners and the budget follow.
+        freeze: Knobs to hold at fixed values.
+        store: A folder to keep the record in. Without one it lives in memory.
+        seed: The seed of the default sampler, and of each `trial.seed`.
+        lease: Seconds of silence after which another machine's worker counts as dead.
+        max_failures: How many trials in a row may fail before this worker raises; twice as many
+            once it has had a success.
+
+    >>> study = Study(Space().int("x", 0, 4), objectives="min", strategy="grid")
+    >>> study.optimize(lambda trial: (trial.params["x"] - 3) ** 2, progress=False).best_trial.params
+    Point({'x': 3})
+    """
+
+    def __init__(
+        self,
+        space: Space,
+        name: str = "tune",
+        objectives: Any = None,
+        n_trials: int | None = None,
+        *,
+        sampler: Any = None,
+        strategy: str | None = None,
+        pruner: Any = None,
+        stop: Any = None,
+        budget: Any = None,
+        steps: int | None = None,
+        score: str | None = None,
+        watch: str | int | None = None,
+        freeze: Mapping[str, Any] | None = None,
+        store: str | os.PathLike[str] | None = None,
+        seed: splitmix.Seed = 0,
+        lease: float = 60.0,
+        max_failures: int = 5,
+    ) -> None:
+        self.name, self.space = (
+            str(name),
+            searchable(space).freeze(freeze) if freeze else searchable(space),
+        )
+        self.objectives = Objectives.of(objectives, watch)
+        self.sampler, budget = strategies.schemes(strategy, self.objectives, seed, sampler, budget)
+        rules = Rules.of(objectives, watch, score, pruner, stop, budget)
+        agree(self.objectives.given, self.sampler)
+        if steps is not None:
+            steps = check.whole(steps, "steps", StudyError, 1, limits.STEPS)
+        elif budget:
+            raise StudyError(f"{budget} shares steps out, so say how many a trial has: steps=.")
+        if n_trials is not None:  # enqueued points may take the study past the sampler's own end
+            n_trials = check.whole(n_trials, "n_trials", StudyError, 1, limits.LAST_TRIAL)
+            trial_count(self.sampler, self.space, n_trials, limits.LAST_TRIAL)
+        lease = check.real(lease, "lease", StudyError, 0.01, 1e6)
+        terms = Terms(
+            n_trials, lease, check.whole(max_failures, "max_failures", StudyError, 1, 2**62)
+        )
+        self.n_trials, self._started, self._told_complete = n_trials, False, False
+        self._enqueued: collections.Counter[str] = collections.Counter()
+        self._settings = {
+            "do": "open",
+            "name": self.name,
+            "n_trials": n_trials,
+            "sampler": str(self.sampler) if isinstance(self.sampler, Sampler) else None,
+            "pruner": list(map(str, rules.pruners)),
+            "stop": list(map(str, rules.stops)),
+            "seed": splitmix.seed(splitmix.key(seed)),
+        }
+        self._refusal: str | None = None
+        self._journal = self._open(store, headers.describe(self.space, rules, steps))
+        desk = Desk(rules, steps, self._journal)
+        self._clerk = Clerk(desk, Proposer(self.sampler, desk), terms, seed)
+
+    def _open(self, store: Any, header: headers.Header) -> Journal:
+        if store is None:
+            return Journal(Book(self.space))
+        from somatize_jax.store.folder import Folder  # only a store needs filelock
+
+        if isinstance(store, Folder):  # from `load`, which has read it already
+            stored = headers.read(store.folder)
+            headers.refuse_another(store.folder, stored, header | {"kind": stored["kind"]})
+            return store
+        with (journal := Folder.open(store, self.space, header)) as book:
+            if not book.settings:
+                journal.append(self._settings)
+        return journal
+
+    @classmethod
+    def load(cls, store: str | os.PathLike[str], **changes: Any) -> "Study":
+        """The study or sweep in a folder, with the settings that it last ran with, or `changes`."""
+        from somatize_jax.store.folder import Folder, located
+
+        header = headers.read(folder := located(store))
+        journal = Folder(folder, space := headers.space_of(header))
+        with journal as book:
+            last = book.settings
+        settings: dict[str, Any] = {
+            "name": last.get("name", "tune"),
+            "n_trials": last.get("n_trials"),
+            "sampler": Sampler.read(last["sampler"]) if last.get("sampler") else None,
+            "pruner": list(map(Pruner.read, last.get("pruner", ()))),
+            "stop": list(map(Pruner.read, last.get("stop", ()))),
+            "seed": last.get("seed", 0),
+            "objectives": dict(header["objectives"]),
+            "budget": header["budget"] and Budget.read(header["budget"]),
+            **{key: header[key] for key in ("steps", "score", "watch")},
+        }
+        if "strategy" in changes:
+            settings["sampler"] = None
+        study = cls(space, **settings | changes | {"store": journal})
+        if header["kind"] == "sweep":
+            study._refusal = f"{folder} holds a sweep, which only sweep(..., store=) can add to."
+        elif not last.get("sampler") and not changes.keys() & {"sampler", "strategy"}:
+            study._refusal = "this study ran with a sampler of your own. Pass sampler= to load."
+        return study
+
+    def ask(self) -> LiveTrial | None:
+        """The next trial, or None once there are `n_trials` or the sampler has run out.
+
+        While other workers hold the last trials it waits, and takes over from any that die.
+        """
+        return self._ask(math.inf)
+
+    def tell(
+        self, trial: LiveTrial | int, score: Any = None, *, error: BaseException | None = None
+    ) -> None:
+        """End a trial: with a score, with its reports if there is none, or with what it raised."""
+        live = trial if isinstance(trial, LiveTrial) else self._clerk.live.get(trial)
+        if live is None or live.settled or live._owner is not self._clerk:
+            raise StudyError(f"{trial!r} is not running in this study, so it cannot be told.")
+        self._clerk.settle(live, live.outcome(score, error), error)
+
+    def optimize(
+        self,
+        objective: Callable[[LiveTrial], Any],
+        *,
+        timeout: float | None = None,
+        progress: bool = True,
+        executor: Executor | None = None,
+        workers: int | None = None,
+    ) -> "Study":
+        """Run `objective(trial)` on each trial. It may return the score, or only report it.
+
+        No trial starts after `timeout` seconds. With an `executor`, `workers` trials run at a time:
+        by default as many as it has room for.
+        """
+        if not callable(objective):
+            raise StudyError(f"optimize takes a function of a trial, not {objective!r}.")
+        total = self.n_trials or getattr(self.sampler, "total", lambda _: None)(self.space)
+        if timeout is None and not total and isinstance(self.sampler, Sampler):
+            raise StudyError(f"{self.sampler} never runs out, so give n_trials or timeout.")
+        seconds = math.inf if timeout is None else check.real(timeout, "timeout", StudyError, 0)
+        loop = objective, self._ask, self._clerk, time.monotonic() + seconds
+        with contextlib.ExitStack() as stack:
+            if self._journal.folder:
+                stack.enter_context(orderly_exit())
+            if progress:
+                stack.enter_context(self._bar(total))
+            if executor is None:
+                driving.here(*loop)
+            else:
+                room = (
+                    getattr(executor, "_max_workers", os.cpu_count() or 1)
+                    if workers is None
+                    else workers
+                )
+                driving.on_executor(
+                    *loop, executor, check.whole(room, "workers", StudyError, 1, 2**20)
+                )
+        return self
+
+    def enqueue(self, params: Mapping[str, Any]) -> None:
+        """Make a point the next trial. Running the same script again does not add it again."""
+        point = self.space.point(params)
+        with self._writing() as book:
+            if self._enqueued[str(point)] >= book.queued[str(point)]:
+                self._journal.append({"do": "queue", "trial": len(book.rows), "point": point})
+        self._enqueued[str(point)] += 1
+
+    def retry_failed(self) -> int:
+        """Make the failed trials pending again, and return how many there were."""
+        with self._writing() as book:
+            if failed := [at for at, row in book.rows.items() if row.state is State.FAILED]:
+                self._journal.append({"do": "retry", "trials": failed})
+        return len(failed)
+
+    def subscribe(self, listener: Callable[[events.Event], Any]) -> Callable[[], None]:
+        """Call `listener` with every event from now on. Returns a function that stops that."""
+        self._clerk.herald.listeners.append(listener)
+        return lambda: self._clerk.herald.listeners.remove(listener)
+
+    @property
+    def trials(self) -> Sequence[Trial]:
+        """Every trial of every worker, in the order of their indices."""
+        with self._journal as book:
+            return Lazy(len(book.rows), book.trial, "trials")
+
+    def _columns(self) -> Columns:
+        with self._journal as book:
+            rows = book.rows.values()
+            states = np.array([row.state.code for row in rows], int)
+            reasons = np.array([why.kind.code if (why := row.reason) else 0 for row in rows], int)
+            return Columns(states, book.scores(book.rows, len(self.objectives.goals)), reasons)
+
+    def _writing(self) -> Journal:
+        if self._refusal:
+            raise StudyError(self._refusal)
+        return self._journal
+
+    def _ask(self, deadline: float) -> LiveTrial | None:
+        herald = self._clerk.herald
+        if not self._started:
+            with self._writing() as book:
+                if book.settings != self._settings:
+                    self._journal.append(self._settings)
+            self._started = True
+            herald.tell(events.StudyStarted(self.name, self.n_trials))
+        trial = self._clerk.claim(deadline)
+        complete = trial is None and not self._journal.book.running
+        if complete and not self._told_complete and herald.listeners:
+            herald.tell(events.StudyCompleted(self.best_trials))
+        self._told_complete = complete
+        return trial
+
+    @contextlib.contextmanager
+    def _bar(self, total: int | None) -> Iterator[None]:
+        from tqdm.auto import tqdm
+
+        def show(event: events.Event) -> None:
+            if isinstance(event, events.StudyProgress):
+                if event.best is not None:
+                    bar.set_postfix_str(f"best {event.best:.6g}", refresh=False)
+                bar.update(event.ended - bar.n)
+
+        with self._journal as book:
+            ended = len(book.ended)
+        with tqdm(total=total, initial=ended, unit="trial", desc=self.name) as bar:
+            unsubscribe = self.subscribe(show)
+            try:
+                yield
+            finally:
+                unsubscribe()
+                bar.update(len(self._journal.book.ended) - bar.n)

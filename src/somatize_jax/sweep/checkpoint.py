@@ -1,0 +1,137 @@
+"""A sweep in a folder: finished waves in the journal, and the wave in hand in `checkpoint.npz`."""
+
+import hashlib
+import math
+import os
+from typing import Any
+
+import filelock
+import jax
+import numpy as np
+
+from somatize_jax.errors import StoreError
+from somatize_jax.space import Space
+from somatize_jax.store import folder as folders
+from somatize_jax.store.book import Entry, ending, number
+from somatize_jax.store.header import Header
+from somatize_jax.sweep.cohort import Cohort
+from somatize_jax.sweep.ledger import Ledger
+from somatize_jax.sweep.program import Program
+from somatize_jax.sweep.trees import Skeleton
+
+
+class Checkpoint:
+    """Saves a sweep after each rung and wave, and holds what was last saved."""
+
+    def __init__(self, store: str | os.PathLike[str], space: Space, header: Header) -> None:
+        self._journal = folders.Folder.open(store, space, header)
+        self._folder = folder = self._journal.folder
+        self._path, self._lock = folder / "checkpoint.npz", folders.lock(folder, "sweep")
+        try:
+            self._lock.acquire(timeout=0)
+        except filelock.Timeout:
+            raise StoreError(f"another process is running the sweep in {folder}.") from None
+        self._saved: dict[str, np.ndarray] = {}
+        if self._path.exists():
+            with np.load(self._path, allow_pickle=False) as saved:
+                self._saved = dict(saved)
+
+    def close(self) -> None:
+        """Let another process run the sweep."""
+        self._lock.release()
+
+    @property
+    def wave(self) -> range:
+        """The trials of the last wave that was saved."""
+        return range(*self._saved.get("wave", np.zeros(2, int)).tolist())
+
+    def save(self, ledger: Ledger, wave: range, cohorts: dict[int, Cohort], best: Any) -> None:
+        """Keep a wave's rows, its survivors' states, and the best trial's `(index, state)`."""
+        arrays = {"wave": np.array([wave.start, wave.stop])} | ledger.columns(wave)
+        for group, cohort in cohorts.items():
+            arrays |= {f"trials/{group}": cohort.trials} | _raw(
+                f"state/{group}", cohort.arrays or []
+            )
+        if best:
+            arrays |= {"best": np.array(best[0])} | _raw("best", best[1])
+        with folders.writing(self._folder):
+            folders.replace(self._path, lambda file: np.savez(file, allow_pickle=False, **arrays))
+
+    def publish(self, ledger: Ledger, wave: range) -> None:
+        """Put a finished wave in the journal, less any of it that is there already."""
+        with self._journal as book:
+            entries: list[Entry] = []
+            for trial in map(ledger.trial, range(max(wave.start, len(book.ended)), wave.stop)):
+                if trial.index not in book.rows:
+                    entries.append(
+                        {"do": "start", "trial": trial.index, "point": trial.params, "worker": None}
+                    )
+                entry = ending(
+                    trial.index,
+                    trial.state,
+                    trial.duration,
+                    np.ravel(trial.score).tolist(),
+                    trial.reason,
+                )
+                entry["metrics"] = {name: list(map(number, x)) for name, x in trial.metrics.items()}
+                entries.append(entry | {"fold_scores": list(map(number, trial.fold_scores))})
+            if entries:
+                self._journal.append(*entries)
+
+    def restore(self, ledger: Ledger) -> None:
+        """Fill in the rows of every saved trial."""
+        with self._journal as book:
+            if len(book.ended) < self.wave.start:
+                raise StoreError(
+                    f"the journal in {self._folder} lacks trials before {self.wave.start}."
+                )
+            for index in range(self.wave.start):
+                ledger.enter(book.trial(index))
+        ledger.fill(self.wave, self._saved)
+
+    def cohort(self, group: int, program: Program, trials: np.ndarray) -> Cohort:
+        """A group's running trials with their saved states, or with none if those were not kept."""
+        if not np.array_equal(self._saved.get(f"trials/{group}", ()), trials) or not len(trials):
+            return Cohort(trials, None)
+        return Cohort(trials, self._state(f"state/{group}", program, len(trials)) or None)
+
+    def best(
+        self, programs: list[Program], members: np.ndarray
+    ) -> tuple[int, Program, list[Any]] | None:
+        """The best trial's index, program and state."""
+        if "best" not in self._saved:
+            return None
+        program = programs[members[index := int(self._saved["best"])]]
+        return index, program, self._state("best", program)
+
+    def _state(self, prefix: str, program: Program, *axes: int) -> list[Any]:
+        like, axes = program.model.state, (*axes, program.model.common.runs)
+        state: list[Any] = []
+        while (raw := self._saved.get(f"{prefix}/{len(state)}")) is not None:
+            array = like[len(state) % len(like)] if like else None
+            if array is None or raw.nbytes != math.prod(axes + array.shape) * array.dtype.itemsize:
+                raise StoreError(
+                    f"the states in {self._folder} are of another model. Use another folder."
+                )
+            state.append(raw.view(array.dtype).reshape(axes + array.shape))
+        return state
+
+
+def digest(arrays: list[Any], skeleton: Skeleton) -> str:
+    """A hash of a pytree's arrays and of its plain values."""
+    found = hashlib.sha256(
+        repr([x for x in skeleton.leaves if isinstance(x, str | int | float)]).encode()
+    )
+    for array in map(np.asarray, arrays):
+        found.update(f"{array.dtype}{array.shape}".encode())
+        found.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
+    return found.hexdigest()[:32]
+
+
+def _raw(prefix: str, arrays: list[Any]) -> dict[str, np.ndarray]:
+    """Arrays as `.npz` can hold them, which for bfloat16 and its kind is as unsigned ints."""
+    each = map(np.ascontiguousarray, jax.device_get(arrays))
+    return {
+        f"{prefix}/{at}": x if x.dtype.kind in "biufc" else x.view(f"u{x.itemsize}")
+        for at, x in enumerate(each)
+    }

@@ -1,0 +1,26 @@
+import json
+
+ON_RAY = """
+import json, sys, ray
+from somatize_jax import RayExecutor
+from tests.study import worker
+
+def objective(trial):
+    trial.report_metric("gpus", len(ray.get_gpu_ids()), 0)
+    return worker.dies_once_at_3(trial)
+
+ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, log_to_driver=False,
+         object_store_memory=80 * 2**20, _node_ip_address="127.0.0.1")
+study = worker.study(sys.argv[1]).optimize(objective, executor=RayExecutor(1, 0.5), progress=False)
+print(json.dumps([(t.state, t.score == worker.score(t), t.metrics["gpus"]) for t in study.trials]))
+ray.shutdown()
+"""
+
+
+def test_trials_run_on_a_local_ray_with_their_resources_and_survive_a_killed_worker(
+    python, tmp_path
+):
+    offline = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+    printed = python("-c", ON_RAY, tmp_path, **offline).stdout.splitlines()[-1]
+    assert json.loads(printed) == [["completed", True, [1]]] * 18
+    assert '"trial":3,"died":true' in (tmp_path / "journal.jsonl").read_text()
