@@ -159,7 +159,8 @@ class Study(Results):
         }
         if "strategy" in changes:
             settings["sampler"] = None
-        study = cls(space, **settings | changes | {"store": journal})
+        settings.update(changes, store=journal)
+        study = cls(space, **settings)
         if header["kind"] == "sweep":
             study._refusal = f"{folder} holds a sweep, which only sweep(..., store=) can add to."
         elif not last.get("sampler") and not changes.keys() & {"sampler", "strategy"}:
