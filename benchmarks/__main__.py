@@ -16,6 +16,7 @@ SUITES = [
     "evolution",
     "hyperband",
     "records",
+    "reports",
 ]
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

@@ -143,7 +143,8 @@ def test_importing_starts_no_backend_and_no_extra(python):
     code = (
         "import sys, somatize_jax as s; from jax._src import xla_bridge;"
         "s.Sampler.sobol(1); s.Space().real('x', 1, 2, log=True); s.Pruner.median('min');"
-        "extras = {'torch', 'pandas', 'tqdm'} & set(sys.modules);"
+        "extras = {'torch', 'pandas', 'tqdm', 'plotly', 'sklearn', 'optuna', 'ray'};"
+        "extras = extras & set(sys.modules);"
         "print(xla_bridge.backends_are_initialized(), extras)"
     )
     assert python("-c", code).stdout == "False set()\n"

@@ -1,11 +1,16 @@
 """Hyperparameter search and cross-validation as pure jitted functions of a key and an index."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from somatize_jax import budget, limits, pareto, partition, pruner, sampler, splitmix
 from somatize_jax.budget import Budget
 from somatize_jax.curves import Curves
+from somatize_jax.declare import Searchable, search
 from somatize_jax.errors import (
     BudgetError,
     GoalError,
+    GraphError,
     HistoryError,
     PartitionError,
     Pruned,
@@ -23,6 +28,7 @@ from somatize_jax.errors import (
     SweepError,
 )
 from somatize_jax.goal import Goal
+from somatize_jax.graph import Graph, Node
 from somatize_jax.history import History
 from somatize_jax.interop.ray import RayExecutor
 from somatize_jax.limits import KNOBS
@@ -30,11 +36,30 @@ from somatize_jax.partition import Fault, Fold, Partition, Samples
 from somatize_jax.pruner import Pruner
 from somatize_jax.reason import Reason, Verdicts
 from somatize_jax.record import Trial
+from somatize_jax.report.folds import plot_folds
 from somatize_jax.sampler import Sampler
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 from somatize_jax.study import LiveTrial, Study, events
 from somatize_jax.sweep import SweepResults, SweepTrial, Training, sweep
+
+if TYPE_CHECKING:
+    from somatize_jax.interop.optuna import OptunaSampler as OptunaSampler
+    from somatize_jax.interop.optuna import from_optuna as from_optuna
+    from somatize_jax.interop.optuna import to_optuna as to_optuna
+    from somatize_jax.interop.sklearn import SearchCV as SearchCV
+
+_ON_DEMAND = {"SearchCV": "sklearn"} | dict.fromkeys(
+    ("OptunaSampler", "from_optuna", "to_optuna"), "optuna"
+)
+
+
+def __getattr__(name: str) -> Any:
+    """These names build on another library's classes, so that is imported when they are."""
+    if name not in _ON_DEMAND:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.interop.{_ON_DEMAND[name]}"), name)
+
 
 __all__ = [
     "KNOBS",
@@ -45,9 +70,12 @@ __all__ = [
     "Fold",
     "Goal",
     "GoalError",
+    "Graph",
+    "GraphError",
     "History",
     "HistoryError",
     "LiveTrial",
+    "Node",
     "Partition",
     "PartitionError",
     "Point",
@@ -64,6 +92,7 @@ __all__ = [
     "Samples",
     "SamplesError",
     "ScoreError",
+    "Searchable",
     "SeedError",
     "SomatizeError",
     "Space",
@@ -83,8 +112,10 @@ __all__ = [
     "limits",
     "pareto",
     "partition",
+    "plot_folds",
     "pruner",
     "sampler",
+    "search",
     "splitmix",
     "sweep",
 ]

@@ -61,6 +61,10 @@ class StoreError(SomatizeError):
     """The folder cannot be read or written, or holds another search."""
 
 
+class GraphError(SomatizeError):
+    """The nodes cannot be wired or run that way."""
+
+
 class ResultsError(SomatizeError):
     """The trials do not hold what was asked for."""
 

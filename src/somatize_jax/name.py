@@ -13,6 +13,7 @@ _CONSTANTS = {"None": None, "True": True, "False": False}
 _INT = re.compile(r"[+-]?[0-9]+")
 _FLOAT = re.compile(r"[+-]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|inf)")
 _SYNTAX = re.compile(r'[,=()"]|^\'')
+_NESTING = re.compile(r'[()"]')
 _TOKEN = re.compile(r'"(?:[^"\\]|\\.)*"|[,=()"]|[^,=()"]+', re.DOTALL)
 
 
@@ -52,6 +53,9 @@ def read(text: str) -> Any:
 
 def split(text: str, separator: str) -> Iterator[str]:
     """The parts of `text` between the separators that stand outside quotes and brackets."""
+    if not _NESTING.search(text):
+        yield from text.split(separator)
+        return
     start = depth = 0
     for token in _TOKEN.finditer(text):
         depth += (token[0] == "(") - (token[0] == ")")

@@ -30,6 +30,8 @@ class Trial:
     """Why it failed."""
     fold_scores: Sequence[float] = dataclasses.field(default=(), repr=False)
     """The scores of which `score` is the mean: every repeat of the first fold, then of the next."""
+    started: float | None = dataclasses.field(default=None, repr=False, compare=False)
+    """When its latest attempt began, in seconds since 1970, if that is known."""
 
     @property
     def stderr(self) -> float | None:

@@ -2,29 +2,25 @@
 
 import collections
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
-from somatize_jax import check, limits, pareto
+from somatize_jax import check, limits, name, pareto
 from somatize_jax.errors import ResultsError
 from somatize_jax.reason import KINDS
 from somatize_jax.record import Trial
+from somatize_jax.report import course, importance, knobs, table
+from somatize_jax.report.view import Columns, View
 from somatize_jax.rules import Objectives
+from somatize_jax.space import Space
 from somatize_jax.state import STATES, State
-
-
-class Columns(NamedTuple):
-    """Enough of every trial to rank and count them without making each one."""
-
-    states: np.ndarray  # `State.code`
-    scores: np.ndarray  # [trials, objectives]
-    reasons: np.ndarray  # `Kind.code`, or 0
 
 
 class Results:
     """What both loops offer about their trials."""
 
+    space: Space
     objectives: Objectives
 
     @property
@@ -33,6 +29,9 @@ class Results:
         raise NotImplementedError
 
     def _columns(self) -> Columns:
+        raise NotImplementedError
+
+    def _numbers(self, at: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
     @property
@@ -50,19 +49,20 @@ class Results:
     @property
     def best_trials(self) -> list[Trial]:
         """The completed trials that no other beats: with several objectives, the Pareto front."""
-        order, levels = self._ranked()
-        trials = self.trials
-        return [trials[at] for at in sorted(order[levels == levels[:1]].tolist())]
+        (states, scores, *_), trials = self._columns(), self.trials
+        completed = np.flatnonzero(states == State.COMPLETED.code)
+        front = completed[pareto.front(scores[completed], self.objectives.goals)]
+        return [trials[at] for at in front.tolist()]
 
     def top(self, n: int) -> list[Trial]:
         """The best `n` completed trials. With several objectives, by front and then by crowding."""
         n = check.whole(n, "n", ResultsError, 0, limits.LAST_TRIAL)
-        best, trials = self._ranked()[0][:n].tolist(), self.trials
+        best, trials = self._ranked()[:n].tolist(), self.trials
         return [trials[at] for at in best]
 
     def counts(self) -> dict[str, int]:
         """How many trials are in each state, with the pruned ones counted by their reason."""
-        states, _, reasons = self._columns()
+        states, _, reasons, *_ = self._columns()
         pruned = states == State.PRUNED.code
         counts = collections.Counter(
             dict(zip(map(str, STATES), np.bincount(states[~pruned]).tolist(), strict=False))
@@ -71,6 +71,55 @@ class Results:
             counts[f"pruned ({kind})" if kind else "pruned"] = count
         return dict(+counts)
 
+    def view(self) -> View:
+        """The trials as they stand now, for tables and plots."""
+        return View(self.space.layout, self.objectives, self._columns(), self.trials, self._numbers)
+
+    def trials_dataframe(self) -> Any:
+        """A pandas frame with a row for each trial, and a `params.name` column for each knob."""
+        return table.dataframe(self.view())
+
+    def param_importances(self, objective: str | int | None = None) -> dict[str, float]:
+        """Each knob's share of an objective's variation, largest first."""
+        return importance.importances(*self._on(objective))
+
+    def plot_optimization_history(self, objective: str | int | None = None) -> Any:
+        """A plotly figure of each completed trial's score, and the best so far."""
+        return course.optimization_history(*self._on(objective))
+
+    def plot_intermediate_values(self, objective: str | int | None = None) -> Any:
+        """A plotly figure of the trials' curves, with the pruned ones dashed."""
+        return course.intermediate_values(*self._on(objective))
+
+    def plot_timeline(self) -> Any:
+        """A plotly figure of when each trial ran."""
+        return course.timeline(self.view())
+
+    def plot_pareto_front(self, x: str | int = 0, y: str | int = -1) -> Any:
+        """A plotly figure of two objectives: by default the first and the last."""
+        view = self.view()
+        return course.pareto_front(view, view.objective(x), y if y == -1 else view.objective(y))
+
+    def plot_param_importances(self, objective: str | int | None = None) -> Any:
+        """A plotly figure of `param_importances`."""
+        return knobs.param_importances(*self._on(objective))
+
+    def plot_slice(
+        self, params: Sequence[str] | None = None, objective: str | int | None = None
+    ) -> Any:
+        """A plotly figure of the score against each of `params`."""
+        return knobs.slices(*self._on(objective), params)
+
+    def plot_parallel_coordinate(
+        self, params: Sequence[str] | None = None, objective: str | int | None = None
+    ) -> Any:
+        """A plotly figure with a line for each completed trial through `params`."""
+        return knobs.parallel_coordinate(*self._on(objective), params)
+
+    def _on(self, objective: str | int | None) -> tuple[View, int]:
+        view = self.view()
+        return view, view.objective(objective)
+
     def __repr__(self) -> str:
         lines = [f"{len(self.trials):,} trials: {self._tally()}"]
         if len(self.objectives.goals) > 1:
@@ -78,21 +127,19 @@ class Results:
         for best in self.top(1):
             spread = "" if best.stderr is None else f" +- {best.stderr:.2g}"
             lines.append(f"best: trial {best.index}, score {best.score:.6g}{spread}")
-            lines += [f"  {knob} = {value!r}" for knob, value in best.params.items()]
+            lines += [f"  {name.write(knob)} = {value!r}" for knob, value in best.params.items()]
         return "\n".join(lines)
 
-    def _ranked(self) -> tuple[np.ndarray, np.ndarray]:
-        """The completed trials, best first, and for each its loss or its front."""
-        states, scores, _ = self._columns()
+    def _ranked(self) -> np.ndarray:
+        """The completed trials, best first."""
+        states, scores, *_ = self._columns()
         completed, goals = np.flatnonzero(states == State.COMPLETED.code), self.objectives.goals
         scores = scores[completed]
         if len(goals) > 1:
-            levels = pareto.ranks(scores, goals)
-            order = np.lexsort((-pareto.crowding(scores, goals), levels))
-        else:
-            levels = self.objectives.losses(scores)[:, 0]
-            order = np.argsort(levels, kind="stable")
-        return completed[order], levels[order]
+            return completed[
+                np.lexsort((-pareto.crowding(scores, goals), pareto.ranks(scores, goals)))
+            ]
+        return completed[np.argsort(self.objectives.losses(scores)[:, 0], kind="stable")]
 
     def _tally(self) -> str:
         return ", ".join(f"{count:,} {what}" for what, count in self.counts().items()) or "none ran"

@@ -5,6 +5,7 @@ from concurrent import futures
 from typing import Any
 
 from somatize_jax.errors import StudyError, WorkerDied
+from somatize_jax.extras import need
 
 
 class RayExecutor(futures.Executor):
@@ -15,10 +16,7 @@ class RayExecutor(futures.Executor):
     """
 
     def __init__(self, num_cpus: float = 1, num_gpus: float = 0, **options: Any) -> None:
-        try:
-            import ray
-        except ImportError:
-            raise ImportError('RayExecutor needs the ray extra: pip install ".[ray]"') from None
+        ray = need("ray", "ray")
         if not ray.is_initialized():
             raise StudyError("Ray is not running. Call ray.init() first.")
         needs, cluster = {"CPU": num_cpus, "GPU": num_gpus}, ray.cluster_resources()

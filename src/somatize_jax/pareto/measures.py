@@ -24,6 +24,20 @@ def ranks(scores: Any, goals: Sequence[str]) -> Any:
     return found[:count].clip(max=count)
 
 
+def front(scores: Any, goals: Sequence[str]) -> np.ndarray:
+    """On the host: which points are on the Pareto front. For many, it is faster than `ranks`."""
+    sign = np.atleast_1d(signs(read_goals(goals)))
+    losses = curves.floats(scores).reshape(-1, len(sign)) * sign
+    left = np.flatnonzero(~np.isnan(losses).any(axis=1))
+    # A few good points rule most of the others out, and only the rest need sorting.
+    with np.errstate(invalid="ignore", over="ignore"):
+        for good in losses[left[np.argsort(losses[left].sum(axis=1))[:16]]]:
+            left = left[~((losses[left] >= good).all(axis=1) & (losses[left] > good).any(axis=1))]
+    found = np.zeros(len(losses), bool)
+    found[left] = len(sign) == 1 or ranks(losses[left] * sign, goals) == 0
+    return found
+
+
 def crowding(scores: Any, goals: Sequence[str]) -> Any:
     """Each point's crowding distance on its own front, which is infinite at the front's ends."""
     found, count = _run(_crowding, scores, goals)
@@ -39,7 +53,7 @@ def hypervolume(scores: Any, reference: Any, goals: Sequence[str]) -> Any:
         )
     if not x64.traced(scores):
         scores = _table(scores, len(reference))
-        scores = scores[ranks(scores, goals) == 0]
+        scores = scores[front(scores, goals)]
         if len(scores) ** (len(reference) - 1) > _WORK:
             raise ScoreError(
                 f"the exact hypervolume of a front of {len(scores):,} points in {len(reference)} "

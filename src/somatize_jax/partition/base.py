@@ -1,7 +1,7 @@
 """What every partition shares: the kernels `assign` and `masks`, and the shell `folds`."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
 import jax
@@ -11,6 +11,7 @@ from jax import Array
 
 from somatize_jax import limits, x64
 from somatize_jax.errors import PartitionError, SamplesError
+from somatize_jax.extras import need
 from somatize_jax.lazy import Lazy
 from somatize_jax.partition.fault import Fault, Need, refuse
 from somatize_jax.partition.fold import Fold, of_indices
@@ -36,6 +37,29 @@ class Base(Scheme):
         elif classes is not None or groups is not None:
             raise SamplesError("give classes and groups to Samples or to folds, not to both.")
         return self._folds(n)
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Fold]:
+        """As a scikit-learn `cv=`. It ignores `y` unless it stratifies, and splits no group."""
+        n = X.shape[0] if hasattr(X, "shape") else len(X)
+        folds = self.folds(n, y, groups)
+        if groups is not None and "groups" not in self.keys:
+            codes: Any = Samples(n, groups=groups).groups
+            if any(np.isin(codes[test], codes[train]).any() for train, test in folds):
+                raise PartitionError(
+                    f"{self} would put a group on both sides. Use Partition.grouped or "
+                    "stratified_grouped, or leave groups out."
+                )
+        return iter(folds)
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """As a scikit-learn `cv=`: the number of folds."""
+        return self.k
+
+    def get_metadata_routing(self) -> Any:
+        """As a scikit-learn `cv=`: ask for `groups`, whether to keep them whole or to refuse."""
+        request = need("sklearn.utils.metadata_routing", "sklearn").MetadataRequest(str(self))
+        request.split.add_request(param="groups", alias=True)
+        return request
 
     def assign(self, samples: Samples) -> Array:
         """The kernel: `int32[n]`, the fold that holds each sample out, or -1 for none."""
@@ -100,8 +124,8 @@ class Base(Scheme):
         return answer
 
     def _check(self, samples: Samples) -> None:
-        for need in self._needs(samples.n):
-            refuse(need, self.k, samples)
+        for each in self._needs(samples.n):
+            refuse(each, self.k, samples)
 
 
 def _fold(held_out: np.ndarray, fold: int) -> Fold:
@@ -113,8 +137,8 @@ def _checked(partition: Base, samples: Padded) -> tuple[Array, Array]:
     """Each sample's fold, and the first `Need` that is not met. If there is one, no fold."""
     held_out, needs = partition._cut(samples)
     unmet = jnp.zeros(len(Need._fields), jnp.int64)
-    for need in reversed(partition._needs(samples.n.astype(jnp.int64)) + needs):
-        unmet = jnp.where(need.has < need.needs, jnp.array(need, jnp.int64), unmet)
+    for each in reversed(partition._needs(samples.n.astype(jnp.int64)) + needs):
+        unmet = jnp.where(each.has < each.needs, jnp.array(each, jnp.int64), unmet)
     return jnp.where(unmet[0] == Fault.NONE, held_out, -1).astype(jnp.int32), unmet
 
 

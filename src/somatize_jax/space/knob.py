@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from somatize_jax import check, exact, name
 from somatize_jax.errors import SpaceError
-from somatize_jax.space.slot import Kind, Slot
+from somatize_jax.space.slot import Kind, Slot, Value
 
 _EXACT = 2**53  # float64 holds every int up to here
 _LARGEST, _SMALLEST = 1e300, 1e-290  # leave room to add bounds, and stay clear of subnormals
@@ -36,7 +36,7 @@ class Row(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Knob:
+class Knob(Value):
     """A slot and its bounds. `low`, `high` and `default` are numbers, as `Slot` defines them."""
 
     slot: Slot

@@ -16,8 +16,15 @@ Condition = tuple[int, tuple[float, ...]]
 """The position of a parent knob, and the numbers of it for which its child is active."""
 
 
+class Value:
+    """A dataclass that pickles as its fields, so that what it has cached changes no hash of it."""
+
+    def __reduce__(self: Any) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
+
+
 @dataclasses.dataclass(frozen=True)
-class Slot:
+class Slot(Value):
     """A knob's name and kind.
 
     Kernels hold each value as a float64, called its number: a real or an int is itself, and an

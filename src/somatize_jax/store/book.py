@@ -27,6 +27,7 @@ class Row:
     reports: dict[str, dict[Any, float]] = dataclasses.field(default_factory=dict)  # by label
     furthest: int = 0
     seconds: float = 0.0
+    started: float | None = None
     ending: Entry | None = None
 
     def curve(self, metric: str) -> list[float]:
@@ -95,6 +96,7 @@ class Book:
             score=row.score,
             metrics={metric: row.curve(metric) for metric in row.reports},
             duration=row.seconds,
+            started=row.started,
             reason=row.reason,
             error=ending.get("error"),
             fold_scores=list(map(float, ending.get("fold_scores", ()))),
@@ -119,6 +121,7 @@ class Book:
             self.sampled += 1
         row = self.rows[index]
         row.state, row.attempt, row.worker = State.RUNNING, row.attempt + 1, entry["worker"]
+        row.started = entry.get("time")
         self.pending.discard(index)
         self.running.add(index)
 

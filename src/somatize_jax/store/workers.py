@@ -36,6 +36,8 @@ class Worker:
 
     def sees_dead(self, other: str) -> bool:
         """Whether another worker has died, or has been silent for a whole lease."""
+        if not other:  # a trial that was being added when its process died
+            return True
         machine, pid, birth, _ = other.split("-")
         if machine == _machine() != "0":
             if _birth(int(pid)) != birth:

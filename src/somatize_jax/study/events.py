@@ -80,3 +80,35 @@ class StudyCompleted(Event):
     """Every trial has ended."""
 
     best_trials: list[Trial]
+
+
+@dataclasses.dataclass(frozen=True)
+class RunStarted(Event):
+    """A trial has begun to fit a graph."""
+
+    index: int
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeStarted(Event):
+    """A trial has begun to fit a node."""
+
+    index: int
+    node: str
+
+
+@dataclasses.dataclass(frozen=True)
+class NodeCompleted(Event):
+    """A trial has fitted a node."""
+
+    index: int
+    node: str
+    seconds: float
+
+
+@dataclasses.dataclass(frozen=True)
+class RunCompleted(Event):
+    """A trial has fitted and scored a graph."""
+
+    index: int
+    seconds: float

@@ -32,6 +32,11 @@ class Herald:
             for listener in list(self.listeners):
                 listener(event)
 
+    __call__ = tell
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Herald, (self._objectives,)  # listeners stay in their own process
+
     def of_ending(self, book: Book, index: int, total: int | None) -> list[events.Event]:
         """The events that follow from a trial's end."""
         if not self.listeners:

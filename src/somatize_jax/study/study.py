@@ -13,19 +13,21 @@ import numpy as np
 
 from somatize_jax import check, limits, splitmix
 from somatize_jax.budget import Budget
+from somatize_jax.curves import curve
 from somatize_jax.errors import StudyError
 from somatize_jax.goal import agree
 from somatize_jax.lazy import Lazy
 from somatize_jax.pruner import Pruner
 from somatize_jax.record import Trial
-from somatize_jax.results import Columns, Results
+from somatize_jax.report.view import Columns
+from somatize_jax.results import Results
 from somatize_jax.rules import Objectives, Rules, trial_count
 from somatize_jax.sampler import Sampler
 from somatize_jax.sampler.base import searchable
 from somatize_jax.space import Space
 from somatize_jax.state import State
 from somatize_jax.store import header as headers
-from somatize_jax.store.book import Book
+from somatize_jax.store.book import Book, Entry, Row, ending, number
 from somatize_jax.store.journal import Journal
 from somatize_jax.study import driving, events
 from somatize_jax.study import strategy as strategies
@@ -33,7 +35,7 @@ from somatize_jax.study.clerk import Clerk, Terms
 from somatize_jax.study.desk import Desk
 from somatize_jax.study.proposer import Proposer
 from somatize_jax.study.signals import orderly_exit
-from somatize_jax.study.trial import LiveTrial
+from somatize_jax.study.trial import LiveTrial, scores_of
 
 
 class Study(Results):
@@ -41,6 +43,7 @@ class Study(Results):
 
     Args:
         space: The knobs.
+        graph: In place of `space`: a `Graph`, to `run` on some data.
         name: What to call it in the progress bar and in events.
         objectives: `[(metric, goal), ...]`, or a mapping of those. A bare goal names the metric
             `"score"`.
@@ -69,11 +72,12 @@ class Study(Results):
 
     def __init__(
         self,
-        space: Space,
+        space: Space | None = None,
         name: str = "tune",
         objectives: Any = None,
         n_trials: int | None = None,
         *,
+        graph: Any = None,
         sampler: Any = None,
         strategy: str | None = None,
         pruner: Any = None,
@@ -88,6 +92,9 @@ class Study(Results):
         lease: float = 60.0,
         max_failures: int = 5,
     ) -> None:
+        if (space is None) == (graph is None):
+            raise StudyError("a study takes either a space or graph=.")
+        self.graph, space = graph, graph.search_space() if space is None else space
         self.name, self.space = (
             str(name),
             searchable(space).freeze(freeze) if freeze else searchable(space),
@@ -222,12 +229,60 @@ class Study(Results):
                 )
         return self
 
+    def run(
+        self, train: Any, eval: Any, metrics: Mapping[str, Any] | None = None, **settings: Any
+    ) -> "Study":
+        """Optimise the graph: fit fresh copies on `train`, and score them on `eval`, each `(x, y)`.
+
+        An objective is computed by its `function(y, predicted)` in `metrics`, or else by
+        scikit-learn's metric of that name, or else is what a node reported. `settings` are those
+        of `optimize`.
+        """
+        if self.graph is None:
+            raise StudyError("run fits a graph. Make the study with graph=, or call optimize.")
+        functions = {name: (metrics or {}).get(name) for name in self.objectives.names}
+        return self.optimize(
+            self.graph.objective(train, eval, functions, self._clerk.herald), **settings
+        )
+
+    def add(
+        self,
+        params: Mapping[str, Any],
+        score: Any = None,
+        *,
+        state: str = "completed",
+        metrics: Mapping[str, Sequence[float]] | None = None,
+        duration: float = 0.0,
+    ) -> None:
+        """Record a trial that was run elsewhere. Running the script again does not repeat it."""
+        ended, reports = (
+            State.read(state),
+            {k: curve(v).tolist() for k, v in (metrics or {}).items()},
+        )
+        if ended in (State.PENDING, State.RUNNING):
+            raise StudyError(f"add takes a trial that has ended, not one that is {state}.")
+        row = Row("", reports={name: dict(enumerate(values)) for name, values in reports.items()})
+        scores = None if score is None else scores_of(score, len(self.objectives.goals))
+        ended, reason, scores = self._clerk.desk.conclude(row, ended, None, scores)
+        kept = {"metrics": {name: list(map(number, values)) for name, values in reports.items()}}
+        self._queue(
+            params,
+            lambda index: [
+                {"do": "start", "trial": index, "worker": None},
+                ending(index, ended, duration, scores, reason) | kept,
+            ],
+        )
+
     def enqueue(self, params: Mapping[str, Any]) -> None:
         """Make a point the next trial. Running the same script again does not add it again."""
+        self._queue(params, lambda index: [])
+
+    def _queue(self, params: Mapping[str, Any], then: Callable[[int], list[Entry]]) -> None:
         point = self.space.point(params)
         with self._writing() as book:
             if self._enqueued[str(point)] >= book.queued[str(point)]:
-                self._journal.append({"do": "queue", "trial": len(book.rows), "point": point})
+                index = len(book.rows)
+                self._journal.append({"do": "queue", "trial": index, "point": point}, *then(index))
         self._enqueued[str(point)] += 1
 
     def retry_failed(self) -> int:
@@ -253,7 +308,19 @@ class Study(Results):
             rows = book.rows.values()
             states = np.array([row.state.code for row in rows], int)
             reasons = np.array([why.kind.code if (why := row.reason) else 0 for row in rows], int)
-            return Columns(states, book.scores(book.rows, len(self.objectives.goals)), reasons)
+            reports = np.array(
+                [len(row.reports.get(self._clerk.desk.watched, ())) for row in rows], int
+            )
+            scores = book.scores(book.rows, len(self.objectives.goals))
+            return Columns(
+                states, scores, reasons, reports, np.array([row.seconds for row in rows])
+            )
+
+    def _numbers(self, at: np.ndarray) -> np.ndarray:
+        with self._journal as book:
+            return np.reshape(
+                [book.point(index).numbers for index in at.tolist()], (-1, len(self.space))
+            )
 
     def _writing(self) -> Journal:
         if self._refusal:

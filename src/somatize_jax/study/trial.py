@@ -100,7 +100,7 @@ class LiveTrial:
             raise ScoreError(f"report_metric takes a name and then a value, not {name!r} first.")
         if step is not None:
             step = check.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
-        (score,) = _numbers(value, 1)
+        (score,) = scores_of(value, 1)
         label, verdict = self._desk.report(self.index, self.attempt, name, score, step)
         if not verdict or verdict[0] is not State.PENDING:
             self.last_step = label if name == self._desk.watched else self.last_step
@@ -121,7 +121,7 @@ class LiveTrial:
                     )
                 returned = [returned[name] for name in names]
             return Outcome(
-                state, None if returned is None else _numbers(returned, len(names)), reason
+                state, None if returned is None else scores_of(returned, len(names)), reason
             )
         if isinstance(raised, StoreError) or not isinstance(raised, Exception):
             return Outcome(State.PENDING)  # through no fault of its own
@@ -178,7 +178,8 @@ def _elsewhere(claim: Claim, rules: Any, steps: int | None, record: Journal | Bo
     )
 
 
-def _numbers(value: Any, count: int) -> list[float]:
+def scores_of(value: Any, count: int) -> list[float]:
+    """`count` floats, from numbers of any kind."""
     scores = [value] if type(value) is float else curves.floats(value).ravel().tolist()
     if len(scores) != count:
         raise ScoreError(f"{len(scores)} numbers were given where {count} belong.")

@@ -1,5 +1,6 @@
 """A sweep's record, in arrays. No trial is a Python object until someone reads it."""
 
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -34,7 +35,7 @@ class Ledger:
         ]
         """The reports of the watched objective, which `scores` and `fold_scores` are of too."""
         self.fold_scores = np.zeros((trials, runs))
-        self.durations = np.zeros(trials)
+        self.durations, self.started = np.zeros(trials), np.zeros(trials)
         self.reasons = Verdicts(
             np.zeros(trials, np.int8), self.lengths, np.zeros((trials, 3, 2), np.uint32)
         )
@@ -64,6 +65,8 @@ class Ledger:
             if self.scoring is Scoring.MEAN and step:
                 fold_scores = (self.fold_scores[rows] * step + fold_scores) / (step + 1)
         self.lengths[rows] = step + 1
+        if not step:
+            self.started[rows] = time.time() - seconds
         self.durations[rows] += seconds / len(rows)
         for name, mean in zip(names, means, strict=True):
             table, reported = self._metric(name, self.curves.shape)
@@ -137,6 +140,7 @@ class Ledger:
             score=self.score(index) if length else None,
             metrics=metrics,
             duration=float(self.durations[index]),
+            started=float(self.started[index]) or None,
             reason=self.reasons.reason(index),
             fold_scores=self.fold_scores[index].tolist() if length else (),
         )

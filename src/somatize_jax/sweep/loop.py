@@ -77,7 +77,7 @@ class Loop:
             self._runner.cancelled.set()
             self._pool.shutdown(cancel_futures=True)
         self._ledger.states[self._ledger.where(State.RUNNING)] = State.PENDING.code
-        results = SweepResults(self._ledger, self._best_state(), interrupted)
+        results = SweepResults(self._source.space, self._ledger, self._best_state(), interrupted)
         if interrupted:
             print(f"sweep interrupted: {results.counts()}", file=sys.stderr)
         return results

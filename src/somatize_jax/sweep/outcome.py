@@ -2,18 +2,22 @@
 
 from typing import Any
 
+import numpy as np
+
 from somatize_jax.lazy import Lazy
 from somatize_jax.record import Trial
-from somatize_jax.results import Columns, Results
+from somatize_jax.report.view import Columns
+from somatize_jax.results import Results
+from somatize_jax.space import Space
 from somatize_jax.sweep.ledger import Ledger
 
 
 class SweepResults(Results):
     """The trials of a sweep, and the trained state of the best."""
 
-    def __init__(self, ledger: Ledger, best_state: Any, interrupted: bool) -> None:
+    def __init__(self, space: Space, ledger: Ledger, best_state: Any, interrupted: bool) -> None:
         self.objectives, self._ledger, self._best_state = ledger.objectives, ledger, best_state
-        self.interrupted = interrupted
+        self.space, self.interrupted = space, interrupted
         """Whether Ctrl-C ended the sweep. The trials that had not finished are pending."""
 
     @property
@@ -29,6 +33,9 @@ class SweepResults(Results):
 
     def _columns(self) -> Columns:
         ledger = self._ledger
-        return Columns(
-            *(x[: ledger.size] for x in (ledger.states, ledger.all_scores, ledger.reasons.code))
-        )
+        scores = np.where(ledger.lengths[:, None] > 0, ledger.all_scores, np.nan)
+        columns = ledger.states, scores, ledger.reasons.code, ledger.lengths, ledger.durations
+        return Columns(*(column[: ledger.size] for column in columns))
+
+    def _numbers(self, at: np.ndarray) -> np.ndarray:
+        return self._ledger.numbers[at]

@@ -1,0 +1,83 @@
+"""`somatize-jax status | best | export | report FOLDER`."""
+
+import argparse
+import pathlib
+import sys
+from collections.abc import Sequence
+
+from somatize_jax import name
+from somatize_jax.errors import SomatizeError
+from somatize_jax.report import page, table
+from somatize_jax.study import Study
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run a command, and return its exit status."""
+    parser = argparse.ArgumentParser(
+        prog="somatize-jax", description="Look at a stored study or sweep."
+    )
+    commands = parser.add_subparsers(required=True, metavar="command")
+    for command in (status, best, export, report):
+        own = commands.add_parser(
+            command.__name__, help=command.__doc__, description=command.__doc__
+        )
+        own.add_argument("folder", help="the store")
+        own.set_defaults(command=command)
+        if command is best:
+            own.add_argument("-n", type=int, help="how many of the top trials to show")
+        elif command is not status:
+            own.add_argument("-o", "--output", type=pathlib.Path, help="the file to write")
+    given = parser.parse_args(arguments)
+    try:
+        given.command(Study.load(given.folder), given)
+    except BrokenPipeError:
+        sys.stdout = None  # the reader, such as `head`, has seen enough
+    except (SomatizeError, ImportError, OSError) as error:
+        print(f"somatize-jax: {error}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def status(study: Study, _: argparse.Namespace) -> None:
+    """Count the trials in each state, and the pruned ones by reason."""
+    print(name.write(study.name) + f", of {study.n_trials or 0:,} planned" * bool(study.n_trials))
+    print(study)
+
+
+def best(study: Study, given: argparse.Namespace) -> None:
+    """Print the best trial, or the Pareto front: its index, its scores and its point."""
+    several = len(study.objectives.goals) > 1
+    trials = (
+        study.top(given.n)
+        if given.n is not None
+        else study.best_trials
+        if several
+        else [study.best_trial]
+    )
+    for trial in trials:
+        print(trial.index, name.write(trial.score), trial.params, sep="\t")
+
+
+def export(study: Study, given: argparse.Namespace) -> None:
+    """Write every trial as CSV, by default to standard output."""
+    if given.output is None:
+        table.write_csv(study.view(), sys.stdout)
+        return
+    with _target(given.output, ".csv").open("w", encoding="utf-8-sig", newline="") as file:
+        table.write_csv(study.view(), file)
+
+
+def report(study: Study, given: argparse.Namespace) -> None:
+    """Write one HTML page that works offline, by default as report.html in the folder."""
+    path = _target(given.output or pathlib.Path(given.folder, "report.html").expanduser(), ".html")
+    summary = f"{study}\n\n{study.space}"
+    path.write_text(
+        page.page(study.view(), study.name, summary, [t.index for t in study.top(10)]), "utf-8"
+    )
+    print(path)
+
+
+def _target(path: pathlib.Path, suffix: str) -> pathlib.Path:
+    if path.is_file() and path.suffix.lower() != suffix:
+        raise SomatizeError(f"{path} exists and is not a {suffix} file, so it is left alone.")
+    return path

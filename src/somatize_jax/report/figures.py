@@ -1,0 +1,83 @@
+"""What the plots share: their look, their axes, and keeping users' text from being markup."""
+
+import html
+from typing import Any
+
+import numpy as np
+
+from somatize_jax.extras import need
+from somatize_jax.report.view import View
+from somatize_jax.space.slot import Slot
+from somatize_jax.state import State
+
+DOTS = 4000
+"""The most trials that one panel draws. A browser is slow with more, and an eye gains nothing."""
+
+COLOURS = {
+    State.COMPLETED: "#2563eb",
+    State.PRUNED: "#f59e0b",
+    State.FAILED: "#dc2626",
+    State.RUNNING: "#16a34a",
+    State.PENDING: "#9ca3af",
+}
+
+
+def plain(text: str) -> str:
+    """Text that plotly shows as it is. It would otherwise read tags in it."""
+    return html.escape(text, quote=False)
+
+
+def figure(title: str, traces: list[dict[str, Any]], shown: int, of: int, **layout: Any) -> Any:
+    """A plotly figure, which says so if it leaves trials out or has none."""
+    title += f" ({shown:,} of {of:,} trials drawn)" * (shown < of)
+    if not shown:
+        middle = {"x": 0.5, "y": 0.5, "xref": "paper", "yref": "paper", "showarrow": False}
+        layout["annotations"] = [middle | {"text": "No trials to show"}]
+    return need("plotly.graph_objects", "plots").Figure(
+        traces, {"title": title, "template": "plotly_white"} | layout
+    )
+
+
+def dots(state: State, at: np.ndarray, x: Any, y: Any, **more: Any) -> dict[str, Any]:
+    """Some trials of one state, as markers."""
+    marker = {
+        "color": COLOURS[state],
+        "size": 6,
+        "opacity": 0.75 if state is State.COMPLETED else 0.4,
+    }
+    hover = {"customdata": at, "hovertemplate": "trial %{customdata}<br>%{x}, %{y}<extra></extra>"}
+    return (
+        {"type": "scatter", "mode": "markers", "name": str(state), "x": x, "y": y, "marker": marker}
+        | hover
+        | more
+    )
+
+
+def score_axis(view: View, objective: int, values: np.ndarray) -> dict[str, Any]:
+    """An axis for scores: logarithmic if they are positive and a few would squash the rest."""
+    values = values[np.isfinite(values)]
+    log = len(values) and values.min() > 0 and values.max() / 10 > np.median(values)
+    return {
+        "title": plain(view.objectives.names[objective]),
+        "type": "log" if log else "linear",
+        "exponentformat": "e",
+    }
+
+
+def knob_axis(slot: Slot) -> dict[str, Any]:
+    """An axis for a knob's numbers."""
+    axis = {
+        "title": plain(slot.name),
+        "type": "log" if slot.scale == "log" else "linear",
+        "exponentformat": "e",
+    }
+    return axis | (ticks(slot) | {"range": [-0.5, len(slot.options) - 0.5]} if slot.options else {})
+
+
+def ticks(slot: Slot) -> dict[str, Any]:
+    """A choice's options as the labels of their positions; at most 30 of them."""
+    positions = range(0, len(slot.options), -(-len(slot.options) // 30))
+    return {
+        "tickvals": list(positions),
+        "ticktext": [plain(slot.option_names[at]) for at in positions],
+    }

@@ -1,0 +1,136 @@
+"""Plots of how the knobs bear on the score."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from somatize_jax.report.figures import (
+    COLOURS,
+    DOTS,
+    dots,
+    figure,
+    knob_axis,
+    plain,
+    score_axis,
+    ticks,
+)
+from somatize_jax.report.importance import importances
+from somatize_jax.report.view import View, thinned
+from somatize_jax.state import State
+
+_KNOBS, _ACROSS = 12, 4
+
+
+def param_importances(view: View, objective: int) -> Any:
+    """Each knob's share of the score's variation."""
+    shares = dict(list(importances(view, objective).items())[:30])
+    bars: dict[str, Any] = {
+        "type": "bar",
+        "orientation": "h",
+        "x": list(shares.values()),
+        "y": list(map(plain, shares)),
+    }
+    bars |= {
+        "marker": {"color": COLOURS[State.COMPLETED]},
+        "texttemplate": "%{x:.0%}",
+        "textposition": "outside",
+        "cliponaxis": False,
+    }
+    axes = {
+        "xaxis": {"title": "importance", "tickformat": ".0%"},
+        "yaxis": {"autorange": "reversed", "type": "category"},
+    }
+    return figure("Knob importances", [bars], len(shares), len(shares), **axes)
+
+
+def slices(view: View, objective: int, knobs: Sequence[str] | None) -> Any:
+    """The score against each knob, for the trials in which it is active."""
+    everyone, positions = view.scored(objective, State.COMPLETED), _chosen(view, objective, knobs)
+    at = thinned(everyone, DOTS // 2, 200)
+    numbers, scores = view.numbers(at), view.columns.scores[at, objective]
+    across, traces, layout = min(len(positions), _ACROSS), [], {}
+    for panel, position in enumerate(positions):
+        suffix, active = str(panel + 1) * (panel > 0), ~np.isnan(numbers[:, position])
+        traces.append(
+            dots(
+                State.COMPLETED,
+                at[active],
+                numbers[active, position],
+                scores[active],
+                xaxis=f"x{suffix}",
+                yaxis=f"y{suffix}",
+            )
+        )
+        layout[f"xaxis{suffix}"] = knob_axis(view.layout[position])
+        inner = {"title": None, "showticklabels": False} if panel % across else {}
+        layout[f"yaxis{suffix}"] = (
+            score_axis(view, objective, scores) | inner | ({"matches": "y"} if panel else {})
+        )
+    rows = -(-len(positions) // across)
+    grid = {"rows": rows, "columns": across, "pattern": "independent", "xgap": 0.12, "ygap": 0.35}
+    return figure(
+        "Slices",
+        traces,
+        len(at),
+        len(everyone),
+        grid=grid,
+        showlegend=False,
+        height=180 + 270 * rows,
+        **layout,
+    )
+
+
+def parallel_coordinate(view: View, objective: int, knobs: Sequence[str] | None) -> Any:
+    """A line for each completed trial through its knobs, darker where its score is better."""
+    everyone = view.scored(objective, State.COMPLETED)
+    at = thinned(everyone, DOTS // 2, 200)
+    if not len(at):
+        return figure("Parallel coordinates", [], 0, 0)
+    numbers, scores = view.numbers(at), view.columns.scores[at, objective]
+    axes = [_dimension(score_axis(view, objective, scores), scores)]
+    for position in _chosen(view, objective, knobs):
+        slot = view.layout[position]
+        axes.append(
+            _dimension(knob_axis(slot), numbers[:, position], ticks(slot) if slot.options else None)
+        )
+    line = {
+        "color": -np.arange(len(at)),
+        "colorscale": [[0, "#dbeafe"], [0.8, "#60a5fa"], [1, "#172554"]],
+    }
+    trace = {"type": "parcoords", "dimensions": axes, "line": line}
+    return figure("Parallel coordinates", [trace], len(at), len(everyone), margin={"t": 110})
+
+
+def _dimension(
+    axis: dict[str, Any], values: np.ndarray, marks: dict[str, Any] | None = None
+) -> dict[str, Any]:
+    """These axes have no log type and no missing values, so both are drawn by hand."""
+    log, absent = axis["type"] == "log", np.isnan(values)
+    values = np.log10(values) if log else values
+    low, high = (0.0, 0.0) if absent.all() else (np.nanmin(values), np.nanmax(values))
+    if marks is None:
+        spots = np.unique(values[~absent])
+        spots = np.linspace(low, high, 5) if len(spots) > 8 else spots
+        marks = {
+            "tickvals": spots.tolist(),
+            "ticktext": [f"{10**x if log else x:.3g}" for x in spots],
+        }
+    if absent.any():
+        below = min([low, *marks["tickvals"]]) - ((high - low) / 8 or 1)
+        values = np.where(absent, below, values)
+        marks = {
+            "tickvals": [below, *marks["tickvals"]],
+            "ticktext": ["inactive", *marks["ticktext"]],
+        }
+    return {"label": axis["title"], "values": values} | marks
+
+
+def _chosen(view: View, objective: int, knobs: Sequence[str] | None) -> list[int]:
+    """The knobs that were asked for, or else all, or in a large space the most important."""
+    if not knobs:
+        knobs = list(view.layout.positions)
+        knobs = (
+            (list(importances(view, objective)) or knobs)[:_KNOBS] if len(knobs) > _KNOBS else knobs
+        )
+    return [view.layout.position(knob) for knob in ([knobs] if isinstance(knobs, str) else knobs)]

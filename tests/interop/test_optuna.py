@@ -1,0 +1,83 @@
+import math
+
+import optuna
+import pytest
+
+from somatize_jax import (
+    GoalError,
+    OptunaSampler,
+    Pruner,
+    Sampler,
+    SpaceError,
+    Study,
+    from_optuna,
+    to_optuna,
+)
+from tests.schemes import space
+
+
+def objective(trial):
+    loss = (math.log10(trial.suggest_float("lr", 1e-5, 1, log=True)) + 3) ** 2 + abs(
+        trial.suggest_int("depth", 1, 9, step=2) - 5
+    )
+    if trial.suggest_categorical("opt", ["adam", "sgd"]) == "sgd":
+        loss += trial.suggest_float("momentum", 0, 1)
+    trial.report(loss, 0)
+    if loss > 9:
+        raise optuna.TrialPruned
+    return loss
+
+
+def test_our_sampler_runs_inside_an_optuna_study():
+    study = optuna.create_study(sampler=OptunaSampler())
+    study.optimize(objective, 30)
+    assert study.best_value < 0.01
+    with pytest.raises(GoalError):
+        optuna.create_study(
+            direction="maximize", sampler=OptunaSampler(Sampler.tpe("min"))
+        ).optimize(objective, 1)
+
+
+def test_parameters_that_are_chosen_on_their_own_do_not_move_together():
+    trial = optuna.create_study(sampler=OptunaSampler(Sampler.tpe("min"))).ask()
+    assert trial.suggest_float("a", 0, 1) != trial.suggest_float("b", 0, 1)
+
+
+def test_an_old_search_warm_starts_a_new_one_once(tmp_path):
+    old = optuna.create_study(sampler=optuna.samplers.RandomSampler(0))
+    old.optimize(objective, 25)
+    for _ in range(2):
+        new = from_optuna(old, n_trials=33, store=tmp_path)
+    assert [(t.params, t.score) for t in new.trials] == [(t.params, t.value) for t in old.trials]
+    assert "when opt is sgd" in str(new.space)
+    new.optimize(
+        lambda trial: objective(optuna.trial.FixedTrial(dict(trial.params))), progress=False
+    )
+    assert new.best_trial.score < old.best_value / 4
+    with pytest.raises(SpaceError, match="trial 0 does not fit"):
+        from_optuna(old, space(0))
+
+
+def test_a_study_is_written_to_a_storage_that_optuna_reads_back(tmp_path):
+    def ours(trial):
+        trial.report_metric("score", math.nan if trial.index == 1 else trial.params["shift"])
+        assert trial.index != 2
+
+    study = Study(
+        space(0).choice("odd", [1, True, (2, 3)]),
+        objectives="max",
+        n_trials=9,
+        strategy="random",
+        pruner=Pruner.diverged(),
+    )
+    storage = optuna.storages.JournalStorage(
+        optuna.storages.journal.JournalFileBackend(str(tmp_path / "log"))
+    )
+    to_optuna(study.optimize(ours, progress=False), storage)
+    read = optuna.load_study(study_name="tune", storage=storage)
+    assert [trial.state.name for trial in read.trials[:3]] == ["COMPLETE", "PRUNED", "FAIL"]
+    assert (read.best_value, read.best_params["lr"]) == (
+        study.best_trial.score,
+        study.best_trial.params["lr"],
+    )
+    assert from_optuna(read).best_trial.metrics == study.best_trial.metrics
