@@ -96,3 +96,9 @@ def test_a_journal_saved_with_windows_line_ends_and_blank_lines_reads_the_same(t
     journal = tmp_path / "journal.jsonl"
     journal.write_bytes(journal.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
     assert list(Study.load(tmp_path).trials) == trials
+
+
+def test_the_trial_of_a_study_that_was_dropped_in_this_process_is_taken_over(tmp_path):
+    study(tmp_path).ask()
+    resumed = study(tmp_path, lease=1e5).optimize(score, timeout=20, progress=False)
+    assert resumed.counts() == {"completed": 18}

@@ -54,6 +54,7 @@ def never(trial):
         ({"folds": Partition.kfold(2).folds(4)}, SweepError, r"partition\.masks"),
         ({"folds": list(Partition.kfold(2).folds(4))}, SweepError, r"partition\.masks"),
         ({"folds": jax.jit(Partition.kfold(5).masks)(Samples(3))}, SweepError, "fault"),
+        ({"data": np.array([2**40])}, SweepError, "do not fit in int32"),
         ({"data": np.array(["a"])}, SweepError, "Encode it"),
         ({"training": Training(never, never, 2**24), "n_trials": 999}, SweepError, "999 trials of"),
     ],

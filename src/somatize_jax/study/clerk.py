@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import gc
 import logging
 import math
 import os
@@ -14,7 +15,6 @@ from typing import Any, NamedTuple
 
 from somatize_jax import splitmix
 from somatize_jax.errors import StudyError
-from somatize_jax.space import Point
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, ending
 from somatize_jax.store.workers import Worker
@@ -25,6 +25,7 @@ from somatize_jax.study.proposer import Proposer
 from somatize_jax.study.trial import Claim, LiveTrial, Outcome
 
 _DEATHS = 3
+_FIRST_PAUSE = 0.005
 _LOG = logging.getLogger("somatize_jax")
 
 
@@ -51,7 +52,7 @@ class Clerk:
         """The next trial. While other workers hold the last ones it waits, until `deadline`."""
         if self._worker is None or self._worker.pid != os.getpid():
             self._worker, self.live = Worker(self._journal.folder, self.terms.lease), {}
-        pause = 0.005
+        pause = _FIRST_PAUSE
         while True:
             with (
                 self._journal.asking(self.terms.lease)
@@ -67,6 +68,8 @@ class Clerk:
                 raise
             if trial or not waiting or time.monotonic() >= deadline:
                 return trial
+            if pause == _FIRST_PAUSE:
+                gc.collect()  # a dropped `Study` of this process holds its trials until collected
             time.sleep(pause)
             pause, self._checked = min(2 * pause, 1, self.terms.lease / 6), -math.inf
 
@@ -93,13 +96,8 @@ class Clerk:
                             row, state, outcome.reason, outcome.scores
                         )
                     except StudyError as missing:
-                        state, reason, scores, error, unscored = (
-                            State.FAILED,
-                            None,
-                            None,
-                            str(missing),
-                            missing,
-                        )
+                        state, reason, scores = State.FAILED, None, None
+                        error, unscored = str(missing), missing
                     entry = ending(trial.index, state, seconds, scores, reason)
                     self._journal.append(entry if error is None else entry | {"error": error})
                     happened = self.herald.of_ending(book, trial.index, self.terms.n_trials)
@@ -130,46 +128,35 @@ class Clerk:
 
     def _try(self, worker: Worker) -> tuple[LiveTrial | None, bool, list[events.Event]]:
         """A trial if one can be had now, whether others hold some, and what to tell listeners."""
-        proposer, space, most = (
-            self._proposer,
-            self._journal.book.space,
-            self.terms.n_trials or math.inf,
-        )
+        guided, most = self._proposer.guided, self.terms.n_trials or math.inf
         with contextlib.ExitStack() as held:
             book = held.enter_context(self._journal)
             happened, point = self._recover(book, worker), None
             if not book.pending and len(book.rows) < most:
-                sampled, finished = book.sampled, proposer.finished(book)
-                if proposer.guided:
+                sampled, finished = book.sampled, self._proposer.finished(book)
+                if guided:  # it may think for long, so let the others report meanwhile
                     held.close()
-                point = proposer.sampler.ask(space, sampled, finished)
-                if point is not None and (
-                    type(point) is not Point or point.layout is not space.layout
-                ):
-                    point = space.point(point)
-                if proposer.guided:
-                    book = held.enter_context(self._journal)
-            entry: dict[str, Any] = {
-                "do": "start",
-                "trial": min(book.pending, default=len(book.rows)),
-            }
-            if not book.pending:
-                if point is None or len(book.rows) >= most:
-                    return (
-                        None,
-                        any(book.rows[at].worker != worker.name for at in book.running),
-                        happened,
-                    )
-                entry["point"] = point
-            self._journal.append(entry | {"worker": worker.name, "time": round(time.time(), 3)})
-            index = entry["trial"]
-            row = book.rows[index]
-            last_step = next(reversed(row.reports.get(self.desk.watched, {})), None)
-            claim = Claim(index, row.attempt, book.point(index), last_step, self._key, self._home)
-            self.live[index] = trial = LiveTrial(claim, self.desk, self)
+                point = self._proposer.ask(book.space, sampled, finished)
+                book = held.enter_context(self._journal)
+            if book.pending:
+                trial = self._start(book, worker, {"trial": min(book.pending)})
+            elif point is not None and len(book.rows) < most:
+                trial = self._start(book, worker, {"trial": len(book.rows), "point": point})
+            else:
+                others = any(book.rows[index].worker != worker.name for index in book.running)
+                return None, others, happened
         if self.herald.listeners:
-            happened.append(events.TrialStarted(index, trial.params, trial.attempt))
+            happened.append(events.TrialStarted(trial.index, trial.params, trial.attempt))
         return trial, False, happened
+
+    def _start(self, book: Book, worker: Worker, which: dict[str, Any]) -> LiveTrial:
+        who = {"worker": worker.name, "time": round(time.time(), 3)}
+        self._journal.append({"do": "start"} | which | who)
+        row = book.rows[index := which["trial"]]
+        last_step = next(reversed(row.reports.get(self.desk.watched, {})), None)
+        claim = Claim(index, row.attempt, book.point(index), last_step, self._key, self._home)
+        self.live[index] = LiveTrial(claim, self.desk, self)
+        return self.live[index]
 
     def _recover(self, book: Book, worker: Worker) -> list[events.Event]:
         """Release the trials of dead workers, and our own that we have lost hold of."""

@@ -8,7 +8,7 @@ from somatize_jax import sampler as samplers
 from somatize_jax.history import History
 from somatize_jax.reason import Kind
 from somatize_jax.rules import one_rung
-from somatize_jax.space import Point, Points
+from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, Row
 from somatize_jax.study.desk import Desk
@@ -31,6 +31,11 @@ class Proposer:
         self._history: History | None = None
         self._read = 0
         self._pairs: list[tuple[Point, Any]] = []
+
+    def ask(self, space: Space, index: int, finished: Any) -> Point | None:
+        """The sampler's point. One from a user's own sampler is checked against the space."""
+        point = self.sampler.ask(space, index, finished)
+        return space.point(point) if self._own and point is not None else point
 
     def finished(self, book: Book) -> Any:
         """What the sampler should be told, as a value that no longer depends on the book."""

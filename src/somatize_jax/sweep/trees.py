@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from somatize_jax import arrays
+from somatize_jax.errors import SweepError
 
 
 class _Array(NamedTuple):
@@ -56,4 +57,10 @@ def split(tree: Any, numbers: bool) -> tuple[list[Any], Skeleton]:
 
 def _host(leaf: Any) -> np.ndarray:
     value = arrays.to_numpy(leaf)
-    return value.astype(jax.dtypes.canonicalize_dtype(value.dtype), copy=False)
+    narrow = value.astype(jax.dtypes.canonicalize_dtype(value.dtype), copy=False)
+    if value.dtype.kind in "iu" and narrow is not value and (narrow != value).any():
+        raise SweepError(
+            f"an array holds ints up to {np.abs(value).max()}, which do not fit in {narrow.dtype}. "
+            "Make them smaller, or turn on jax_enable_x64."
+        )
+    return narrow
