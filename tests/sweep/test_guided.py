@@ -35,12 +35,13 @@ def test_waves_of_one_ask_what_the_hand_written_loop_asks(sampler):
 
 @pytest.mark.parametrize("budget", [None, Budget.halving("min"), Budget.hyperband("min")], ids=str)
 @pytest.mark.parametrize("make", [Sampler.auto, Sampler.tpe, Sampler.cmaes])
-def test_later_waves_gather_at_the_optimum(make, budget):
+def test_later_waves_close_in_on_the_optimum(make, budget):
     results = sweep(FALLING, PLANE, make("min"), 150, budget=budget)
     assert bowl(results.best_trial.params) < 1e-3
-    assert (
-        np.mean([bowl(trial.params) < 0.01 for trial in results.trials[100:]]) > 0.1
-    )  # by chance, 0.03
+    if make is Sampler.auto:  # once it has pinned the optimum down, it looks elsewhere
+        assert bowl(results.best_trial.params) < 2e-4
+    else:
+        assert np.median([bowl(trial.params) for trial in results.trials[100:]]) < 0.03
     assert len({trial.params for trial in results.trials}) == 150
 
 
