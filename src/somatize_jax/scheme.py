@@ -139,6 +139,16 @@ class Scheme:
                 leaves.append(value if hasattr(value, "shape") else codec.encode(value))
         return tuple(leaves), tuple(static)
 
+    def refuse_stack(self) -> None:
+        """In a kernel: raise if this is a stack of schemes, whose seeds would be mixed together."""
+        for field, codec in self._codecs.items():
+            shape = np.shape(getattr(self, field))
+            if codec.shape is not None and len(shape) > len(codec.shape):
+                raise self._error(
+                    f"this {type(self).__name__} has several values of {field}. "
+                    "Give it one, or map over it with jax.vmap."
+                )
+
     @classmethod
     def of_fields(cls, **fields: Any) -> Self:
         """In a kernel: a scheme from fields that are checked already, and defaults for the rest."""

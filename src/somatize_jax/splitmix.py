@@ -32,7 +32,7 @@ def key(seed: Seed) -> Key:
     A key comes back as it is, so any uint32 array whose last axis has length 2 is taken for one.
     """
     if isinstance(seed, bool | np.bool_):
-        raise SeedError(f"{seed} is not a seed. Give a whole number, such as 0.")
+        raise SeedError(f"{seed} is not a seed. Give a whole number, or for no shuffle, None.")
     if isinstance(seed, jax.Array) and jnp.issubdtype(seed.dtype, jax.dtypes.prng_key):
         return jax.random.key_data(seed)[..., -2:]
     if getattr(seed, "dtype", None) == np.uint32 and np.shape(seed)[-1:] == (2,):

@@ -2,6 +2,7 @@
 
 import json
 import pathlib
+import pickle
 
 import chex
 import jax
@@ -155,3 +156,17 @@ def test_too_many_points_and_an_empty_space_are_refused_at_once():
     with pytest.raises(SamplerError, match="no knobs"):
         Sampler.random().ask(Space(), 0)
     assert list(Sampler.random().ask_many(SPACE, [])) == []
+
+
+def test_a_sampler_with_several_seeds_is_refused_unless_it_is_vmapped_over():
+    stack = Sampler.sobol(seed=np.arange(3))
+    with pytest.raises(SamplerError, match="vmap"):
+        stack.ask(cube(3), 0)
+    assert jax.vmap(lambda one: one.draw(cube(3), 0))(stack).point(2) == Sampler.sobol(2).ask(
+        cube(3), 0
+    )
+
+
+def test_a_large_batch_pickles():
+    large = pickle.loads(pickle.dumps(Sampler.random().ask_many(cube(2), range(2**17))))
+    assert large.point(-1) == Sampler.random().ask(cube(2), 2**17 - 1)

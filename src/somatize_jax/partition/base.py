@@ -135,6 +135,7 @@ def _fold(held_out: np.ndarray, fold: int) -> Fold:
 
 def _checked(partition: Base, samples: Padded) -> tuple[Array, Array]:
     """Each sample's fold, and the first `Need` that is not met. If there is one, no fold."""
+    partition.refuse_stack()
     held_out, needs = partition._cut(samples)
     unmet = jnp.zeros(len(Need._fields), jnp.int64)
     for each in reversed(partition._needs(samples.n.astype(jnp.int64)) + needs):

@@ -129,6 +129,7 @@ def rows(sampler: Base, space: Space, index: Any, history: Any) -> Array:
 
 
 def _points(sampler: Base, space: Space, index: Array, history: Any) -> Points:
+    sampler.refuse_stack()
     numbers, exists = sampler._propose(space, index.astype(jnp.uint32), history)
     return Points.at(space.layout, numbers, in_range(index) & exists)
 

@@ -74,6 +74,9 @@ class Deferred(Points):
             return base.draw(self._sampler, self._space, self._index, None).drawn
         return self._kept
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Points, (self.layout, jax.device_get(self.drawn))
+
     @functools.cached_property
     def _kept(self) -> Drawn:
         with jax.core.eval_context():
@@ -118,6 +121,7 @@ def _column(
     dtype: np.dtype,
 ) -> Array:
     """One knob's values at `index` or, given a `size`, at that many or more from it on."""
+    sampler.refuse_stack()
     trial = index.astype(jnp.uint32)
     if size is None:
         units = sampler._units(constants, trial)
