@@ -6,16 +6,21 @@ import importlib
 import jax
 
 SUITES = [
+    "cold",
     "folds",
+    "labels",
     "points",
+    "spaces",
     "verdicts",
     "sweeps",
+    "shapes",
     "guided",
     "quality",
     "fronts",
     "evolution",
     "hyperband",
     "records",
+    "studies",
     "reports",
 ]
 

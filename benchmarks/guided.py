@@ -1,34 +1,13 @@
 """What a guided trial costs, with a score that costs next to nothing."""
 
 import functools
-import subprocess
-import sys
 
 from benchmarks import loops
 from benchmarks.problems import box
-from benchmarks.timing import HEADER, Row, compare, header, line, once, seconds
+from benchmarks.timing import HEADER, compare, header, line, once, seconds
 from somatize_jax import History, Sampler
 
 SPACE, TPE, AUTO = box(10), Sampler.tpe("min"), Sampler.auto("min")
-# Each is a whole program, as a user would write it.
-PROGRAMS = {
-    "ours": """
-from somatize_jax import History, Sampler, Space
-space = Space()
-for knob in range(10):
-    space = space.real(f"x{knob}", -5, 5)
-sampler, history = Sampler.tpe("min"), History.empty(space)
-for trial in range(1000):
-    point = sampler.ask(space, trial, history)
-    history = history.add(point, sum(x * x for x in point.values()))
-""",
-    "Optuna": """
-import optuna
-optuna.logging.set_verbosity(optuna.logging.ERROR)
-score = lambda trial: sum(trial.suggest_float(f"x{knob}", -5, 5) ** 2 for knob in range(10))
-optuna.create_study().optimize(score, 1000)
-""",
-}
 
 
 def sphere(values):
@@ -66,14 +45,6 @@ def rows():
         )
     peer = {"our `History`": lambda: with_history(TPE, 5000)}
     yield compare("`tpe`, 5000 trials as a list", lambda: with_list(TPE, 5000), peer, rounds=1)
-    times = {
-        name: sorted(
-            once(lambda code=code: subprocess.run([sys.executable, "-c", code], check=True))
-            for _ in range(3)
-        )[1]
-        for name, code in PROGRAMS.items()
-    }
-    yield Row("`tpe`, 1000 trials in a new process", times["ours"], "Optuna", times["Optuna"], 2)
     yield compare(
         "`auto`, each of 100 trials",
         lambda: with_history(AUTO, 100),

@@ -57,3 +57,9 @@ def rustuna_study(seed):
     import rustuna
 
     return rustuna.create_study(sampler=rustuna.samplers.TPESampler(seed=seed))
+
+
+def rustuna_random():
+    import rustuna
+
+    return rustuna.create_study(sampler=rustuna.samplers.RandomSampler(seed=0))

@@ -32,15 +32,15 @@ def ours(folder, trials, pause=0.0):
     study.optimize(objective, progress=False)
 
 
-def optuna_study(folder):
+def optuna_study(folder, sampler="RandomSampler", pruner=None):
     import optuna
     from optuna.storages import journal
 
     optuna.logging.set_verbosity(optuna.logging.ERROR)
     storage = folder and journal.JournalStorage(journal.JournalFileBackend(f"{folder}/journal.log"))
-    sampler = optuna.samplers.RandomSampler(0)
+    sampler = getattr(optuna.samplers, sampler)(seed=0)
     return optuna.create_study(
-        storage=storage, sampler=sampler, study_name="s", load_if_exists=True
+        storage=storage, sampler=sampler, pruner=pruner, study_name="s", load_if_exists=True
     )
 
 
@@ -51,12 +51,12 @@ def theirs(folder, trials):
     )
 
 
-def enlarge(folder, trials):
+def enlarge(folder, trials, size=LARGE):
     """Repeat the trials in Optuna's journal, which would take minutes to write one by one."""
     journal = pathlib.Path(folder, "journal.log")
     _, *entries = map(json.loads, journal.read_text().splitlines())
     with journal.open("a") as file:
-        for offset in range(trials, LARGE, trials):
+        for offset in range(trials, size, trials):
             for entry in entries:
                 moved = {"trial_id": entry["trial_id"] + offset} if "trial_id" in entry else {}
                 print(json.dumps(entry | moved), file=file)

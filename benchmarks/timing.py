@@ -68,9 +68,9 @@ def once(function, calls=1):
     return (time.perf_counter() - began) / calls
 
 
-def compare(work, ours, peers, target=None, rounds=7, per=1):
+def compare(work, ours, peers, target=None, rounds=7, per=1, cold=True):
     """Our first call, then the median warm time of ours and of the fastest peer, taken in turns."""
-    first = once(ours)
+    first = once(ours) if cold else None
     sides = {"ours": ours, **peers}
     calls = {name: max(1, int(0.03 / once(function))) for name, function in sides.items()}
     times = {name: [] for name in sides}
