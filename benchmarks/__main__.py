@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import warnings
 
 import jax
 
@@ -29,6 +30,7 @@ parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.jo
 chosen = parser.parse_args().suites or SUITES
 if unknown := set(chosen) - set(SUITES):
     parser.error(f"there is no suite {unknown.pop()!r}")
+warnings.filterwarnings("ignore", ".* is experimental")  # Optuna's
 print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
 for suite in chosen:
     for row in importlib.import_module(f"benchmarks.{suite}").rows():

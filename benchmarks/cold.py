@@ -84,6 +84,8 @@ def rows():
     theirs = OPTUNA.format(knobs=10, sampler="TPESampler", trials=1000)
     yield row("`tpe`, 1000 trials", python(LOOP), "Optuna", python(theirs), 2, rounds=1)
     theirs = OPTUNA.format(knobs=2, sampler="GPSampler", trials=30)
-    yield row("a default `Study`, 30 trials", python(STUDY), "Optuna's GP", python(theirs), rounds=1)
+    yield row(
+        "a default `Study`, 30 trials", python(STUDY), "Optuna's GP", python(theirs), rounds=1
+    )
     for trials in (100, 10_000, 100_000):
         yield from commands(trials)

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING, Any
 from somatize_jax import budget, limits, pareto, partition, pruner, sampler, splitmix
 from somatize_jax.budget import Budget
 from somatize_jax.curves import Curves
-from somatize_jax.declare import Searchable, search
 from somatize_jax.errors import (
     BudgetError,
     GoalError,
@@ -28,37 +27,52 @@ from somatize_jax.errors import (
     SweepError,
 )
 from somatize_jax.goal import Goal
-from somatize_jax.graph import Graph, Node
 from somatize_jax.history import History
-from somatize_jax.interop.ray import RayExecutor
 from somatize_jax.limits import KNOBS
 from somatize_jax.partition import Fault, Fold, Partition, Samples
 from somatize_jax.pruner import Pruner
 from somatize_jax.reason import Reason, Verdicts
-from somatize_jax.record import Trial
-from somatize_jax.report.folds import plot_folds
 from somatize_jax.sampler import Sampler
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
-from somatize_jax.study import LiveTrial, Study, events
-from somatize_jax.sweep import SweepResults, SweepTrial, Training, sweep
+from somatize_jax.sweep import SweepTrial, Training, sweep
 
 if TYPE_CHECKING:
+    from somatize_jax.declare import Searchable, search
+    from somatize_jax.graph import Graph, Node
     from somatize_jax.interop.optuna import OptunaSampler as OptunaSampler
     from somatize_jax.interop.optuna import from_optuna as from_optuna
     from somatize_jax.interop.optuna import to_optuna as to_optuna
+    from somatize_jax.interop.ray import RayExecutor
     from somatize_jax.interop.sklearn import SearchCV as SearchCV
+    from somatize_jax.record import Trial
+    from somatize_jax.report.folds import plot_folds
+    from somatize_jax.study import LiveTrial, Study, events
+    from somatize_jax.sweep.outcome import SweepResults
 
-_ON_DEMAND = {"SearchCV": "sklearn"} | dict.fromkeys(
-    ("OptunaSampler", "from_optuna", "to_optuna"), "optuna"
-)
+_ON_DEMAND = {
+    "declare": ("Searchable", "search"),
+    "graph": ("Graph", "Node"),
+    "interop.optuna": ("OptunaSampler", "from_optuna", "to_optuna"),
+    "interop.ray": ("RayExecutor",),
+    "interop.sklearn": ("SearchCV",),
+    "record": ("Trial",),
+    "report.folds": ("plot_folds",),
+    "study": ("LiveTrial", "Study", "events"),
+    "sweep.outcome": ("SweepResults",),
+}
 
 
 def __getattr__(name: str) -> Any:
-    """These names build on another library's classes, so that is imported when they are."""
-    if name not in _ON_DEMAND:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.interop.{_ON_DEMAND[name]}"), name)
+    """What a bare loop does not need is imported when it is first named."""
+    for module, names in _ON_DEMAND.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
 
 
 __all__ = [

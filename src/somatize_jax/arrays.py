@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from somatize_jax import host
+
 LAST = 2**63 - 1
 """The `sortable` key that comes after all others. As a float it is NaN."""
 
@@ -33,9 +35,8 @@ def padded(values: Any, size: int) -> Any:
 
 def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     """Zeros that XLA's CPU client can read in place, which needs a start on a 64-byte boundary."""
-    size = math.prod(shape) * np.dtype(dtype).itemsize
-    memory = np.zeros(size + 64, np.uint8)
-    return memory[-memory.ctypes.data % 64 :][:size].view(dtype).reshape(shape)
+    memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
+    return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
 
 
 def tabulated(function: Callable[[Array], Array], size: int, at: Array) -> Array:
@@ -57,6 +58,11 @@ def put(table: Array, at: Array, values: Array) -> Array:
     return table.at[at].set(
         values, mode="promise_in_bounds", unique_indices=True, wrap_negative_indices=False
     )
+
+
+def followed(links: Array) -> Array:
+    """Where each chain of `links` ends, at a place that links to itself. Each turn halves them."""
+    return lax.scan(lambda to, _: (to[to], None), links, length=len(links).bit_length())[0]
 
 
 def dot(a: Array, b: Array) -> Array:
@@ -81,14 +87,37 @@ def sortable(values: Array) -> Array:
     return _mirror(lax.bitcast_convert_type(jnp.where(values == 0, 0.0, values), jnp.int64))
 
 
+def sortable_or_last(values: Array) -> Array:
+    """In a kernel: `sortable`, with every NaN as `LAST`."""
+    return jnp.where(jnp.isnan(values), LAST, sortable(values))
+
+
 def unsortable(keys: Array) -> Array:
     """In a kernel: the float64 that `sortable` made these keys from."""
     return lax.bitcast_convert_type(_mirror(keys), jnp.float64)
 
 
-def sort(values: Array) -> Array:
-    """In a kernel: float64 without NaN, sorted along the last axis."""
-    return unsortable(lax.sort(sortable(values), is_stable=False))
+def ranked(keys: Array, place: Array) -> Array:
+    """In a kernel: `sort(keys)[..., place]`, for int64 `[..., n]` and places `[..., m]`."""
+    if keys.size <= 256:  # a sort is quicker to compile
+        return _by_sort(keys, place)
+    return host.by_platform(keys, place, cpu=_by_bisection, default=_by_sort)
+
+
+def _by_bisection(keys: Array, place: Array) -> Array:
+    """The highest value that at most `place` keys are below. XLA sorts ten times slower."""
+
+    def settle_bit(bit: Array, found: Array) -> Array:
+        tried = found + (1 << (63 - bit))
+        below = (keys[..., None, :] < tried[..., None]).sum(axis=-1)
+        return jnp.where(below <= place, tried, found)
+
+    return lax.fori_loop(0, 64, settle_bit, jnp.full(place.shape, -LAST - 1))
+
+
+def _by_sort(keys: Array, place: Array) -> Array:
+    ordered = lax.sort(keys, is_stable=False)
+    return look_up(ordered, place) if keys.ndim == 1 else jnp.take_along_axis(ordered, place, -1)
 
 
 def _mirror(bits: Array) -> Array:

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 import jax
 
+from somatize_jax import host
+
 _ALWAYS = {
     # Level 3 unrolls for twice as long, and gains nothing.
     "xla_backend_optimization_level": 2,
@@ -24,18 +26,14 @@ _SMALL = _SERIAL | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_r
 _EFFORTS = {
     "full": _ALWAYS,
     "quick": _QUICK,  # compiles in two thirds of the time, and may run a fifth slower
+    # Unless the library gets a table's sums, XLA fuses them into each look-up: six times slower.
+    "tables": {name: value for name, value in _QUICK.items() if "ynn" not in name},
     # Small operations lose more by being split between threads, or handed over, than they gain.
     "serial": _SERIAL | {"xla_cpu_experimental_ynn_fusion_type": ""},
     "small": _SMALL,  # for our own kernels, which have no long sums of floats to keep accurate
     "least": _SMALL | {"xla_backend_optimization_level": 0},  # a third, and three times slower
 }
-Effort = Literal["full", "quick", "serial", "small", "least"]
-
-
-@functools.cache
-def host() -> Any:
-    """The CPU device, found on first use so that importing starts no backend."""
-    return jax.local_devices(backend="cpu")[0]
+Effort = Literal["full", "quick", "tables", "serial", "small", "least"]
 
 
 @functools.cache
@@ -51,7 +49,7 @@ def _usable() -> list[str]:
 
 
 def _known(options: dict[str, Any]) -> bool:
-    with jax.default_device(host()), jax.core.eval_context():
+    with jax.default_device(host.device()), jax.core.eval_context():
         try:
             jax.jit(lambda: None).lower().compile(options)
         except jax.errors.JaxRuntimeError:

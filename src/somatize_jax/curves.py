@@ -1,16 +1,15 @@
 """What trials have reported, as arrays."""
 
 import enum
-import struct
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
-from somatize_jax import arrays, goal, x64
+from somatize_jax import arrays, goal, scores, x64
 from somatize_jax.errors import ScoreError
 
 
@@ -22,7 +21,7 @@ class Curves:
     """
 
     def __init__(self, values: Any, lengths: Any = None) -> None:
-        values = crossing(values)
+        values = scores.crossing(values)
         shape = values.shape[: -1 if values.dtype == np.uint32 else None]
         if not shape:
             raise ScoreError("a curve is every report so far, not one score. Pass a list of them.")
@@ -47,8 +46,8 @@ class Curves:
         if hasattr(curves, "shape") or not isinstance(curves, Iterable):
             return cls(curves)
         curves = list(curves.values() if isinstance(curves, Mapping) else curves)
-        single = curves and not np.shape(curves[0])
-        return cls(curves) if single else cls(*table(curves))
+        flat = curves and not np.shape(curves[0])
+        return cls(curves) if flat else cls(*scores.extended(scores.EMPTY, curves))
 
     def reports(self) -> Array:
         """In a kernel: float64 `[..., capacity]`, with NaN where nothing was reported."""
@@ -59,8 +58,10 @@ class Curves:
 
     def latest(self) -> Array:
         """In a kernel: each curve's last report, or NaN if it has none."""
-        last = jnp.maximum(self.lengths - 1, 0)[..., None]
-        return jnp.take_along_axis(self.reports(), last, axis=-1, mode="clip")[..., 0]
+        last = jnp.maximum(self.lengths - 1, 0)
+        if not last.ndim:  # which is quicker to compile
+            return lax.dynamic_index_in_dim(self.reports(), last, keepdims=False)
+        return jnp.take_along_axis(self.reports(), last[..., None], axis=-1, mode="clip")[..., 0]
 
     def tree_flatten(self) -> tuple[tuple[Any, Any], None]:
         """The pytree protocol."""
@@ -99,77 +100,39 @@ class Scoring(enum.StrEnum):
         best = goal.loss(direction, np.fmin.reduce(goal.loss(direction, reports), axis=-1))
         return np.where(np.isnan(last), last, best)
 
+    def of_each(self, tables: list[np.ndarray], watched: int, direction: goal.Goal) -> np.ndarray:
+        """On the host: `[trials, objectives]`, from each objective's full curves.
 
-def floats(scores: Any) -> np.ndarray:
-    """On the host: float64 from a score, or any array or nested list of them."""
-    if isinstance(scores, list | tuple):
-        if set(map(type, scores)) <= {float, int, np.float32, np.float64}:
-            return np.array(scores, np.float64)
-        each = [floats(score) for score in scores]
-        if len({score.shape for score in each}) > 1:
-            raise ScoreError(f"these scores differ in shape: {sorted({s.shape for s in each})}.")
-        return np.array(each)
-    if x64.traced(scores):
-        raise ScoreError(
-            "these scores are traced. Under a trace, call the kernel and not its shell."
-        )
-    values = arrays.to_numpy(scores)
-    if values.dtype.kind not in "biuf" and not jnp.issubdtype(values.dtype, jnp.floating):
-        raise ScoreError(f"a score must be a number, not {scores!r}.")
-    return values.astype(np.float64, copy=False)
+        Under "best", every objective is read at the report where the watched one was best.
+        """
+        if self is not Scoring.BEST:
+            return np.stack([self.of(table, direction) for table in tables], axis=1)
+        curves = tables[watched]
+        hits = curves == self.of(curves, direction)[:, None]
+        at = np.where(hits.any(axis=1), hits.argmax(axis=1), curves.shape[1] - 1)
+        rows = np.arange(len(at))
+        return np.stack([table[rows, np.minimum(at, table.shape[1] - 1)] for table in tables], 1)
 
 
-def crossing(scores: Any) -> Any:
-    """Scores in a form that enters a kernel whole: a JAX array as floats, and the rest as pairs."""
-    if not isinstance(scores, jax.Array):
-        return x64.to_pairs(floats(scores))
-    exact = jnp.issubdtype(scores.dtype, jnp.floating)
-    return scores if exact else scores.astype(x64.widest(float))
+def table(curves: Any) -> scores.Table:
+    """On the host: `Curves`, or many curves in any other form, as a table."""
+    if not isinstance(curves, Curves):
+        return scores.table(curves)
+    values = np.asarray(curves.values)
+    values = x64.from_pairs(values) if values.dtype == np.uint32 else values
+    return scores.floats(values).reshape(curves.lengths.size, -1), np.ravel(curves.lengths)
 
 
-def curve(reports: Any) -> np.ndarray:
-    """On the host: one trial's reports as float64 `[reports]`."""
-    values = floats(reports)
-    if values.shape[1:] == (1,):
-        values = values[:, 0]
-    if values.ndim != 1:
-        raise ScoreError(
-            f"a curve is a list with one score for each report, not of shape {values.shape}."
-        )
-    return values
-
-
-def table(curves: Any) -> tuple[np.ndarray, np.ndarray]:
-    """On the host: many trials' curves as float64 `[trials, reports]`, and their lengths."""
-    if isinstance(curves, Curves):
-        values = np.asarray(curves.values)
-        values = x64.from_pairs(values) if values.dtype == np.uint32 else values
-        return floats(values).reshape(curves.lengths.size, -1), np.ravel(curves.lengths)
-    if getattr(curves, "ndim", None) == 2:
-        values = floats(curves)
-        return values, np.full(len(values), values.shape[1])
-    if not isinstance(curves, Iterable):
-        raise ScoreError(f"the others must be a list of curves, not {curves!r}.")
-    each = list(map(_bytes, curves.values() if isinstance(curves, Mapping) else curves))
-    lengths = np.fromiter(map(len, each), int, len(each)) // 8
-    longest = int(lengths.max(initial=0))
-    joined = b"".join([reports.ljust(8 * longest, b"\0") for reports in each])
-    return np.frombuffer(joined).reshape(len(each), longest), lengths
-
-
-def _bytes(reports: Any) -> bytes:
-    """A curve's float64 bytes. `struct` reads a list of floats five times faster than numpy."""
-    if type(reports) is list and reports and type(reports[0]) is float:
-        try:
-            return struct.pack(f"{len(reports)}d", *reports)
-        except struct.error:
-            pass  # `curve` names the cause
-    return curve(reports).tobytes()
-
-
-def padded(values: np.ndarray, lengths: Any, shape: tuple[int, ...]) -> Curves:
-    """On the host: curves padded with empty ones, and cut or padded in length, to `shape`."""
-    kept = tuple(slice(min(sizes)) for sizes in zip(values.shape, shape, strict=True))
-    room, counts = np.zeros(shape), np.zeros(shape[:-1], np.int32)
-    room[kept], counts[kept[:-1]] = values[kept], np.minimum(lengths, shape[-1])
+def padded(values: np.ndarray, lengths: Any, trials: int, reports: int) -> Curves:
+    """On the host: a table with empty curves added up to `trials`, cut or padded to `reports`."""
+    room, counts = arrays.aligned((trials, reports), np.float64), np.zeros(trials, np.int32)
+    room[: len(values), : values.shape[1]] = values[:, :reports]
+    counts[: len(values)] = np.minimum(lengths, reports)
     return Curves.tree_unflatten(None, (x64.to_pairs(room), counts))
+
+
+def single(values: np.ndarray | list[float], reports: int) -> Curves:
+    """On the host: one curve, padded to `reports`."""
+    room = np.zeros(reports)
+    room[: len(values)] = values
+    return Curves.tree_unflatten(None, (room.view(np.uint32).reshape(-1, 2), np.int32(len(values))))

@@ -1,6 +1,7 @@
 """Which way is better. A goal is always told, and never inferred."""
 
 import enum
+import functools
 from typing import Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class Goal(enum.StrEnum):
                 return goal
         raise GoalError(f'{text!r} is not a goal. Say "min" or "max".')
 
-    @property
+    @functools.cached_property
     def sign(self) -> int:
         """What to multiply a score by to get a loss, for which lower is better."""
         return 1 if self is Goal.MIN else -1

@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, check, curves, limits, x64
+from somatize_jax import arrays, check, limits, x64
 from somatize_jax.errors import HistoryError
+from somatize_jax.scores import crossing, floats
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.space.points import masked, masked_pairs
 from somatize_jax.state import State
@@ -129,10 +130,10 @@ class History:
         if scores is None:
             scores = np.full((*points.shape, objectives), np.nan)
         code = State.read(state).code if isinstance(state, str) else state
-        scores = jnp.asarray(scores) if x64.traced(scores) else curves.floats(scores)
+        scores = jnp.asarray(scores) if x64.traced(scores) else floats(scores)
         own = self._for(scores.shape, points.shape)
         if x64.traced(own.table, own.size, points, scores, code, step):
-            return _add(own, points, curves.crossing(scores), code, step)
+            return _add(own, points, crossing(scores), code, step)
         return own._add_on_host(points, scores, np.asarray(code), np.asarray(step))
 
     def holds(self, numbers: np.ndarray) -> bool:

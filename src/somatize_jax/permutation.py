@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays, splitmix
+from somatize_jax import arrays, host, splitmix
 
 _ROUNDS = 48
 
@@ -20,7 +20,7 @@ def places(state: Array, n: Array | int, capacity: int) -> Array:
     partner = jnp.where(
         item < last + 1, lax.rem(splitmix.output(state, last - item), item + 1), item
     )
-    return lax.platform_dependent(partner.astype(jnp.int32), cpu=_by_loop, default=_by_sort)
+    return host.by_platform(partner.astype(jnp.int32), cpu=_by_loop, default=_by_sort)
 
 
 def place(state: Array, n: Array, item: Array) -> Array:
@@ -72,6 +72,5 @@ def _by_sort(partner: Array) -> Array:
     # Swap `i` leaves behind what place `i` held, which came the same way from a higher place.
     writer = jnp.full(size, size, jnp.int32).at[jnp.where(partner < item, partner, size)]
     source = writer.min(item, mode="drop")
-    origin = jnp.where(source < size, source, item)
-    origin = lax.scan(lambda origin, _: (origin[origin], None), origin, length=size.bit_length())[0]
+    origin = arrays.followed(jnp.where(source < size, source, item))
     return inverse(jnp.where(previous < size, origin[jnp.minimum(previous, size - 1)], partner))

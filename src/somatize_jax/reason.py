@@ -82,10 +82,22 @@ class Verdicts(NamedTuple):
         """`bool[...]`: which trials should stop."""
         return self.code != 0
 
+    def packed(self) -> Array:
+        """In a kernel: one verdict as one array, since fetching each costs more than deciding."""
+        return jnp.vstack([jnp.stack([self.code, self.step]).astype(jnp.uint32), self.evidence])
+
     def reason(self, *at: int) -> Reason | None:
         """On the host: one trial's reason, exactly as `verdict` gives it."""
-        if (kind := KINDS[np.asarray(self.code)[at]]) is None:
-            return None
-        value, bar, count = x64.from_pairs(np.asarray(self.evidence)[at]).tolist()
-        step = int(np.asarray(self.step)[at])
-        return Reason(kind, step, value, None if kind is Kind.DIVERGED else bar, int(count))
+        return _reason(*(np.asarray(leaf)[at] for leaf in self))
+
+
+def unpacked(verdict: Any) -> Reason | None:
+    """On the host: the reason in what `Verdicts.packed` gave."""
+    return _reason(*verdict[0].tolist(), verdict[1:])
+
+
+def _reason(code: Any, step: Any, evidence: Any) -> Reason | None:
+    if (kind := KINDS[code]) is None:
+        return None
+    value, bar, count = x64.from_pairs(evidence).tolist()
+    return Reason(kind, int(step), value, None if kind is Kind.DIVERGED else bar, int(count))

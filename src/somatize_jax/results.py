@@ -8,11 +8,11 @@ import numpy as np
 
 from somatize_jax import check, limits, name, pareto
 from somatize_jax.errors import ResultsError
+from somatize_jax.objectives import Objectives
 from somatize_jax.reason import KINDS
 from somatize_jax.record import Trial
 from somatize_jax.report import course, importance, knobs, table
 from somatize_jax.report.view import Columns, View
-from somatize_jax.rules import Objectives
 from somatize_jax.space import Space
 from somatize_jax.state import STATES, State
 
@@ -43,7 +43,7 @@ class Results:
                 f"Choose among best_trials, the {len(self.best_trials)} on the Pareto front."
             )
         if not (best := self.top(1)):
-            raise ResultsError(f"no trial completed, so none is the best: {self._tally()}.")
+            raise ResultsError(f"no trial completed, so none is the best: {self._counted()}.")
         return best[0]
 
     @property
@@ -57,7 +57,7 @@ class Results:
     def top(self, n: int) -> list[Trial]:
         """The best `n` completed trials. With several objectives, by front and then by crowding."""
         n = check.whole(n, "n", ResultsError, 0, limits.LAST_TRIAL)
-        best, trials = self._ranked()[:n].tolist(), self.trials
+        best, trials = self._ranked(n).tolist(), self.trials
         return [trials[at] for at in best]
 
     def counts(self) -> dict[str, int]:
@@ -121,7 +121,7 @@ class Results:
         return view, view.objective(objective)
 
     def __repr__(self) -> str:
-        lines = [f"{len(self.trials):,} trials: {self._tally()}"]
+        lines = [f"{len(self.trials):,} trials: {self._counted()}"]
         if len(self.objectives.goals) > 1:
             return f"{lines[0]}\n{len(self.best_trials):,} on the Pareto front"
         for best in self.top(1):
@@ -130,16 +130,18 @@ class Results:
             lines += [f"  {name.write(knob)} = {value!r}" for knob, value in best.params.items()]
         return "\n".join(lines)
 
-    def _ranked(self) -> np.ndarray:
-        """The completed trials, best first."""
+    def _ranked(self, n: int) -> np.ndarray:
+        """The best `n` completed trials, best first."""
         states, scores, *_ = self._columns()
         completed, goals = np.flatnonzero(states == State.COMPLETED.code), self.objectives.goals
         scores = scores[completed]
         if len(goals) > 1:
-            return completed[
-                np.lexsort((-pareto.crowding(scores, goals), pareto.ranks(scores, goals)))
-            ]
-        return completed[np.argsort(self.objectives.losses(scores)[:, 0], kind="stable")]
+            order = np.lexsort((-pareto.crowding(scores, goals), pareto.ranks(scores, goals)))
+            return completed[order[:n]]
+        losses = scores[:, 0] * goals[0].sign
+        if n == 1 and len(losses):
+            return completed[losses.argmin(keepdims=True)]
+        return completed[np.argsort(losses, kind="stable")[:n]]
 
-    def _tally(self) -> str:
+    def _counted(self) -> str:
         return ", ".join(f"{count:,} {what}" for what, count in self.counts().items()) or "none ran"

@@ -1,7 +1,7 @@
 """How a loop scores its trials and ends them: the settings that both loops share."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+import functools
 from typing import Any
 
 import numpy as np
@@ -11,56 +11,11 @@ from somatize_jax import check
 from somatize_jax import pruner as pruning
 from somatize_jax.curves import Scoring
 from somatize_jax.errors import BudgetError, GoalError, PrunerError, SamplerError
-from somatize_jax.goal import Goal, Goals, agree, read_goals, signs
+from somatize_jax.goal import Goal, agree
+from somatize_jax.objectives import Objectives
 from somatize_jax.sampler import Grid
 from somatize_jax.space import Space
 from somatize_jax.state import State
-
-
-@dataclasses.dataclass(frozen=True)
-class Objectives:
-    """The metrics that are optimised, and which way each is better."""
-
-    names: tuple[str, ...]
-    goals: tuple[Goal, ...]
-    watched: int
-    """The one that pruners and budgets look at."""
-
-    @classmethod
-    def of(cls, goal: Any, watch: str | int | None) -> "Objectives":
-        """From a goal, a list of them, or the pairs or mapping of each metric and its goal."""
-        if (
-            isinstance(goal, list | tuple)
-            and goal
-            and all(isinstance(x, list | tuple) for x in goal)
-        ):
-            if any(len(pair) != 2 for pair in goal) or len(dict(goal)) < len(goal):
-                raise GoalError(
-                    f"objectives are (metric, goal) pairs, each metric once, not {goal}."
-                )
-            goal = dict(goal)
-        if isinstance(goal, Mapping) and not all(isinstance(name, str) for name in goal):
-            raise GoalError(f"a metric's name is a string, unlike some of {list(goal)}.")
-        read = read_goals(list(goal.values()) if isinstance(goal, Mapping) else goal)
-        goals = read if isinstance(read, tuple) else (read,)
-        numbered = (
-            [f"score[{number}]" for number in range(len(goals))] if len(goals) > 1 else ["score"]
-        )
-        names = tuple(goal if isinstance(goal, Mapping) else numbered)
-        if watch is not None and watch not in (*names, *range(len(names))):
-            raise GoalError(
-                f"watch={watch!r} is not one of the objectives {list(names)}, or its position."
-            )
-        return cls(names, goals, names.index(watch) if isinstance(watch, str) else watch or 0)
-
-    @property
-    def given(self) -> Goals:
-        """The goals as a sampler holds them."""
-        return read_goals(self.goals)
-
-    def losses(self, scores: np.ndarray) -> np.ndarray:
-        """Scores `[..., objectives]`, turned so that lower is better."""
-        return scores * signs(self.goals)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,20 +29,16 @@ class Rules:
     budget: budgets.Base | None
 
     @classmethod
-    def of(cls, goal: Any, watch: Any, score: Any, pruner: Any, stop: Any, budget: Any) -> "Rules":
+    def of(cls, objectives: Objectives, score: Any, pruner: Any, stop: Any, budget: Any) -> "Rules":
         """The rules as a user gave them."""
         if not isinstance(budget, budgets.Base | None):
             raise BudgetError(
                 f'budget= takes a Budget, such as Budget.halving("min"), not {budget!r}.'
             )
-        objectives, stops = Objectives.of(goal, watch), _pruners(stop, "stop")
+        stops = _pruners(stop, "stop")
         scoring = Scoring.read(("best" if stops else "last") if score is None else score)
         rules = cls(objectives, scoring, _pruners(pruner, "pruner"), stops, budget)
-        if (
-            len(objectives.goals) > 1
-            and watch is None
-            and (rules.judges or budget or scoring == "best")
-        ):
+        if objectives.ambiguous and (rules.judges or budget or scoring is Scoring.BEST):
             raise GoalError(
                 'a pruner, a budget or score="best" follows one objective, and there are '
                 f"{len(objectives.goals)}. Say which, as in watch={objectives.names[0]!r}."
@@ -95,33 +46,34 @@ class Rules:
         agree(rules.goal, *rules.judges, budget)
         return rules
 
-    @property
+    @functools.cached_property
     def goal(self) -> Goal:
         """The goal of the watched objective."""
         return self.objectives.goals[self.objectives.watched]
 
-    @property
+    @functools.cached_property
+    def watched(self) -> str:
+        """The name of the watched objective."""
+        return self.objectives.names[self.objectives.watched]
+
+    @functools.cached_property
     def judges(self) -> tuple[pruning.Base, ...]:
         """The schemes that look at every report, in the order in which they speak."""
         return self.pruners + self.stops
 
+    @functools.cached_property
+    def endings(self) -> tuple[State, ...]:
+        """The state in which each of the judges leaves a trial, unless it has diverged."""
+        return (State.PRUNED,) * len(self.pruners) + (State.COMPLETED,) * len(self.stops)
 
-def one_rung(
-    rungs: list[int],
-    knobs: int,
-    steps: np.ndarray,
-    scores: np.ndarray,
-    scores_at: Callable[[np.ndarray, int], np.ndarray],
-) -> tuple[np.ndarray, np.ndarray]:
-    """The states and steps to show a guided sampler under Hyperband. `scores` is changed to match.
+    @functools.cached_property
+    def compares(self) -> bool:
+        """Whether any of the judges looks at other trials."""
+        return any(judge.compares for judge in self.judges)
 
-    Getting far proves nothing in a bracket that starts late. So the sampler learns from the highest
-    rung that enough trials have reached, and the others count only as tried.
-    """
-    rung = max((r for r in rungs if (steps >= r).sum() >= knobs + 8), default=rungs[0])
-    reached = steps >= rung
-    scores[reached] = scores_at(reached, rung)
-    return np.where(reached, State.COMPLETED.code, State.PRUNED.code), np.zeros_like(steps)
+    def scores(self, tables: list[np.ndarray]) -> np.ndarray:
+        """`[trials, objectives]`, from each objective's reports `[trials, reports]`."""
+        return self.scoring.of_each(tables, self.objectives.watched, self.goal)
 
 
 def trial_count(sampler: Any, space: Space, n_trials: Any, most: int) -> int:

@@ -1,6 +1,7 @@
 """Where a trial stands."""
 
 import enum
+import functools
 from typing import Any
 
 from somatize_jax.errors import HistoryError
@@ -22,7 +23,7 @@ class State(enum.StrEnum):
             raise HistoryError(f"{text!r} is not one of the states {list(map(str, STATES))}.")
         return cls(text)
 
-    @property
+    @functools.cached_property
     def code(self) -> int:
         """The state as arrays hold it."""
         return STATES.index(self)

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import compiler
+from somatize_jax import compiler, host
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -50,16 +50,32 @@ class Kernel(Generic[P, R]):
         return self._jitted(*args, **kwargs)
 
     def on_host(self, *args: P.args, **kwargs: P.kwargs) -> R:
-        """Run now, on the CPU device, which leaves an accelerator's memory to the user."""
+        """Run now, on the CPU, and give the answer's arrays as numpy's."""
         return self._now(self._effort, args, kwargs)
 
     def briefly(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """`on_host`, for so little work in all that optimising the code would not pay."""
         return self._now("least", args, kwargs)
 
+    def bound(self, *fixed: Any, like: np.ndarray) -> Callable[[np.ndarray], Array]:
+        """`on_host` with all but its last argument given, at half the cost of a call."""
+        leaves, structure = jax.tree.flatten(fixed)
+        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (*leaves, like))
+        return functools.partial(_ahead_of_time(self, structure, shapes), *leaves)
+
     def _now(self, effort: compiler.Effort, args: Any, kwargs: Any) -> R:
-        with jax.default_device(compiler.host()), jax.core.eval_context():
-            return self._with_effort(effort)(*args, **kwargs)
+        with jax.default_device(host.device()), jax.core.eval_context():
+            answer: Any = self._with_effort(effort)(*args, **kwargs)
+        return np.asarray(answer) if hasattr(answer, "dtype") else jax.tree.map(np.asarray, answer)  # type: ignore[return-value]
+
+
+@functools.lru_cache(256)
+def _ahead_of_time(kernel: Kernel[..., Any], structure: Any, shapes: tuple[Any, ...]) -> Any:
+    """Compiled code is tied to its device and ignores any trace, so it needs no scope to call."""
+    flat = jax.jit(lambda *leaves: kernel(*structure.unflatten(leaves[:-1]), leaves[-1]))
+    options = compiler.options(kernel._effort)
+    with jax.default_device(host.device()), jax.core.eval_context():
+        return flat.lower(*shapes).compile(options)
 
 
 def kernel(

@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, check, curves, limits, scheme, x64
+from somatize_jax import arrays, check, curves, host, limits, scheme, x64
 from somatize_jax.errors import BudgetError
 from somatize_jax.goal import Goal, loss
-from somatize_jax.reason import Kind, Reason, Verdicts
+from somatize_jax.reason import Kind, Reason, Verdicts, unpacked
+from somatize_jax.scores import crossing, curve
 
 
 class Base(scheme.Scheme):
@@ -54,7 +55,7 @@ class Base(scheme.Scheme):
 
         `reached` masks the trials that are at the rung, so a population can keep its shape.
         """
-        scores = curves.crossing(scores)
+        scores = crossing(scores)
         if scores.ndim <= (scores.dtype == np.uint32):
             raise BudgetError("promote ranks a population. Pass a score for each trial.")
         return _promote(self, scores, reached if hasattr(reached, "shape") else np.array(reached))
@@ -68,41 +69,58 @@ class Base(scheme.Scheme):
         order of their indices, or a mapping from index to reports.
         """
         trial = check.whole(trial, "a trial's index", BudgetError, 0, limits.LAST_TRIAL)
-        reports, scoring = curves.curve(mine), curves.Scoring.read(score)
-        rung, cycle = len(reports), self.brackets(steps)
-        bracket = cycle[trial % len(cycle)]
-        if rung not in self.rungs(steps)[bracket:-1]:
+        reports, scoring = curve(mine), curves.Scoring.read(score)
+        if not self.judges(trial, rung := len(reports), steps):
             return None
         if isinstance(others, list):
             others = [other for other in others if other is not mine]
         values, lengths = curves.table(others)
-        index = np.arange(len(values))
-        index = (
-            np.fromiter(others, int) if isinstance(others, Mapping) else index + (index >= trial)
-        )
-        rivals = (lengths >= rung) & (index != trial) & (cycle[index % len(cycle)] == bracket)
+        if isinstance(others, Mapping):
+            index = np.fromiter(others, int)
+        else:
+            index = np.arange(len(values))
+            index[trial:] += 1
+        rivals = np.flatnonzero((lengths >= rung) & (index != trial))
+        field = np.concatenate([values[rivals, :rung].reshape(-1, rung), reports[None]])
         index = np.append(index[rivals], trial)
-        field = np.vstack([values[rivals, :rung].reshape(-1, rung), reports])[np.argsort(index)]
-        return self.cut(scoring.of(field, self.goal), rung).reason((index < trial).sum())
+        order = index.argsort()
+        return self.among(index[order], scoring.of(field, self.goal)[order], trial, rung, steps)
+
+    def judges(self, trial: int, reports: int, steps: int) -> bool:
+        """Whether a trial that has made so many reports is at a rung of its bracket."""
+        cycle = self.brackets(steps)
+        return reports in self.rungs(steps)[cycle[trial % len(cycle)] : -1]
+
+    def among(
+        self, index: np.ndarray, scores: np.ndarray, trial: int, rung: int, steps: int
+    ) -> Reason | None:
+        """`verdict`, given the ascending indices and the scores of all who have reached a rung."""
+        if len(cycle := self.brackets(steps)) > 1:
+            alike = cycle[index % len(cycle)] == cycle[trial % len(cycle)]
+            index, scores = index[alike], scores[alike]
+        numbers = np.array([len(scores), rung, index.searchsorted(trial)], np.int32)
+        return unpacked(_one.on_host(host.placed(self), _padded(scores, 0), numbers))
 
     def cut(self, scores: np.ndarray, rung: int, room: int = 0) -> Verdicts:
         """On the host: verdicts on the scores at a rung, padded to hold at least `room`."""
-        size = limits.capacity(len(scores), max(room, 1024))
-        pairs = x64.to_pairs(arrays.padded(scores, size))
-        return _cut.briefly(self, pairs, np.arange(size) < len(scores), np.int32(rung))
+        return _cut.briefly(self, _padded(scores, room), np.array([len(scores), rung], np.int32))
+
+
+def _padded(scores: np.ndarray, room: int) -> x64.Pairs:
+    return x64.to_pairs(arrays.padded(scores, limits.capacity(len(scores), max(room, 1024))))
 
 
 def _rank(budget: Base, scores: Array, reached: Array) -> tuple[Array, Array, Array]:
     """Who is among the best `max(1, n // factor)`; the last score that is; and `n`."""
     reached = jnp.broadcast_to(reached, scores.shape).astype(bool)
-    eligible = reached & ~jnp.isnan(scores)
-    keys = jnp.where(eligible, arrays.sortable(loss(budget.goal, scores)), arrays.LAST)
-    index = lax.broadcasted_iota(jnp.int32, keys.shape, keys.ndim - 1)
+    keys = jnp.where(reached, arrays.sortable_or_last(loss(budget.goal, scores)), arrays.LAST)
     n = reached.sum(axis=-1, keepdims=True, dtype=jnp.int32)
-    places = jnp.maximum(lax.div(n, budget.factor), 1)
-    ranked = lax.sort((keys, index), num_keys=2, is_stable=False)
-    bar, last = (jnp.take_along_axis(column, places - 1, -1, mode="clip") for column in ranked)
-    goes_on = eligible & ((keys < bar) | ((keys == bar) & (index <= last)))
+    place = jnp.maximum(lax.div(n, budget.factor), 1) - 1
+    bar = arrays.ranked(keys, place)
+    # Those that tie with the bar are ranked by their index, behind those that beat it.
+    index = jnp.arange(keys.shape[-1])
+    turn = jnp.where(keys == bar, index, jnp.where(keys < bar, -1, arrays.LAST))
+    goes_on = (keys != arrays.LAST) & (turn <= arrays.ranked(turn, place))
     return goes_on, loss(budget.goal, arrays.unsortable(bar)), n
 
 
@@ -113,8 +131,16 @@ def _promote(budget: Base, scores: Any, reached: Any) -> Array:
 
 
 @x64.kernel()
-def _cut(budget: Base, scores: Any, reached: Any, rung: Any) -> Verdicts:
+def _cut(budget: Base, scores: Any, numbers: Any) -> Verdicts:
+    """`numbers` has how many of the scores count, and the rung."""
     scores = x64.unpack(scores)
-    goes_on, bar, n = _rank(budget, scores, reached)
-    verdicts = Verdicts.of(Kind.HALVING, ~goes_on, rung, scores, bar, n)
+    goes_on, bar, n = _rank(budget, scores, jnp.arange(len(scores)) < numbers[0])
+    verdicts = Verdicts.of(Kind.HALVING, ~goes_on, numbers[1], scores, bar, n)
     return verdicts.unless_diverged(jnp.isnan(scores), scores)
+
+
+@x64.kernel(effort="small")
+def _one(budget: Base, scores: Any, numbers: Any) -> Array:
+    """The verdict of `_cut` at the position that is the last of `numbers`."""
+    verdicts = _cut(budget, scores, numbers)
+    return Verdicts(*(arrays.look_up(leaf, numbers[2]) for leaf in verdicts)).packed()

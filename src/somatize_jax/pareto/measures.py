@@ -7,10 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, curves, limits, x64
+from somatize_jax import arrays, limits, x64
 from somatize_jax.errors import ScoreError
 from somatize_jax.goal import read_goals, signs
 from somatize_jax.pareto import sorting, volume
+from somatize_jax.scores import crossing, floats
 
 _WORK = 2**38
 
@@ -27,7 +28,7 @@ def ranks(scores: Any, goals: Sequence[str]) -> Any:
 def front(scores: Any, goals: Sequence[str]) -> np.ndarray:
     """On the host: which points are on the Pareto front. For many, it is faster than `ranks`."""
     sign = np.atleast_1d(signs(read_goals(goals)))
-    losses = curves.floats(scores).reshape(-1, len(sign)) * sign
+    losses = floats(scores).reshape(-1, len(sign)) * sign
     left = np.flatnonzero(~np.isnan(losses).any(axis=1))
     # A few good points rule most of the others out, and only the rest need sorting.
     with np.errstate(invalid="ignore", over="ignore"):
@@ -46,7 +47,7 @@ def crowding(scores: Any, goals: Sequence[str]) -> Any:
 
 def hypervolume(scores: Any, reference: Any, goals: Sequence[str]) -> Any:
     """The volume that the points dominate and that is better than `reference`."""
-    reference = reference if x64.traced(reference) else curves.floats(reference)
+    reference = reference if x64.traced(reference) else floats(reference)
     if np.shape(reference) != (np.size(signs(read_goals(goals))),):
         raise ScoreError(
             f"the reference needs a score for each of {goals}, not {np.shape(reference)}."
@@ -59,7 +60,7 @@ def hypervolume(scores: Any, reference: Any, goals: Sequence[str]) -> Any:
                 f"the exact hypervolume of a front of {len(scores):,} points in {len(reference)} "
                 "objectives would take hours. Use fewer of either."
             )
-    return _floats(_run(_hypervolume, scores, goals, curves.crossing(reference))[0])[()]
+    return _floats(_run(_hypervolume, scores, goals, crossing(reference))[0])[()]
 
 
 def _run(kernel: Any, scores: Any, goals: Sequence[str], *more: Any) -> tuple[Any, int]:
@@ -67,13 +68,13 @@ def _run(kernel: Any, scores: Any, goals: Sequence[str], *more: Any) -> tuple[An
     sign = np.atleast_1d(signs(read_goals(goals)))
     scores = _table(scores, len(sign))
     if x64.traced(scores, more):
-        return kernel(curves.crossing(scores), np.int32(len(scores)), sign, *more), len(scores)
+        return kernel(crossing(scores), np.int32(len(scores)), sign, *more), len(scores)
     padded = x64.to_pairs(arrays.padded(scores, limits.capacity(len(scores), 16, 2**10)))
-    return np.asarray(kernel.on_host(padded, np.int32(len(scores)), sign, *more)), len(scores)
+    return kernel.on_host(padded, np.int32(len(scores)), sign, *more), len(scores)
 
 
 def _table(scores: Any, objectives: int) -> Any:
-    scores = jnp.asarray(scores) if x64.traced(scores) else curves.floats(scores)
+    scores = jnp.asarray(scores) if x64.traced(scores) else floats(scores)
     if scores.shape == (0,):
         return scores.reshape(0, objectives)
     if scores.ndim != 2 or scores.shape[1] != objectives:

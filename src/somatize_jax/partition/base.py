@@ -98,9 +98,12 @@ class Base(Scheme):
         return n - n // self.k
 
     def _folds(self, samples: Samples) -> Lazy[Fold]:
+        return Lazy(self.k, functools.partial(_fold, self._held_out(samples)), "folds")
+
+    def _held_out(self, samples: Samples) -> np.ndarray:
+        """On the host: `assign`."""
         n = self._size(samples)
-        held_out = np.asarray(self._run(_cut.on_host, samples))[:n]
-        return Lazy(self.k, functools.partial(_fold, held_out), "folds")
+        return self._run(_cut.on_host, samples)[:n]
 
     def _size(self, samples: Samples) -> int:
         """The number of samples, once they are known to have the keys that the scheme needs."""

@@ -1,5 +1,6 @@
 """Labels of any type as dense codes, on the host."""
 
+import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,20 +77,21 @@ def _of_numbers(labels: np.ndarray) -> Dense:
 
 
 def _of_objects(labels: list[Any], what: str) -> Dense:
+    first: dict[Any, int] = {}  # where each label is first met
     try:
-        distinct = set(labels)
-        if any(map(_missing, distinct)):
+        met = np.fromiter(map(first.setdefault, labels, itertools.count()), np.int32, len(labels))
+        if set(map(type, first)) != {str} and any(map(_missing, first)):
             _refuse_missing(np.array([_missing(label) for label in labels]), what)
-        ordered = sorted(distinct)
+        ordered = sorted(first)
     except TypeError:
         types = sorted({type(label).__name__ for label in labels})
         raise SamplesError(
             f"{what} must be single values that sort, and these are {' and '.join(types)}. "
             "Convert them to one type."
         ) from None
-    code = {label: position for position, label in enumerate(ordered)}
-    codes = np.fromiter(map(code.__getitem__, labels), np.int32, len(labels))
-    return Dense(codes, np.fromiter(ordered, object))
+    codes = np.empty(len(labels), np.int32)
+    codes[np.fromiter(map(first.__getitem__, ordered), np.int32)] = np.arange(len(ordered))
+    return Dense(codes[met], np.fromiter(ordered, object))
 
 
 def _missing(label: Any) -> bool:

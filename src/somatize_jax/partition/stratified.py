@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays, permutation, scheme, splitmix
+from somatize_jax import arrays, host, permutation, scheme, splitmix
 from somatize_jax.partition import blocks
 from somatize_jax.partition.base import Base
 from somatize_jax.partition.fault import Fault, Need
@@ -28,7 +28,7 @@ class Stratified(Base):
         first = (jnp.cumsum(members, dtype=jnp.int32) - members) % self.k
         place = blocks.places(self.shuffle, samples)
         row = arrays.put(samples.classes, place, samples.classes)  # the class at each place
-        rank = lax.platform_dependent(row, members, cpu=_rank_by_loop, default=_rank_by_sort)
+        rank = host.by_platform(row, members, cpu=_rank_by_loop, default=_rank_by_sort)
         fold = blocks.block(
             arrays.look_up(rank, place),
             arrays.look_up(members, samples.classes),

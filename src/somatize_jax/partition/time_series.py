@@ -50,18 +50,28 @@ class TimeSeries(Base):
         return self._start(n, self.k - 1)  # without the gap, which is not static
 
     def _folds(self, samples: Samples) -> Lazy[Fold]:
-        n, gap = samples.n, self.gap
-        first, size = self._start(n, 0), n // (self.k + 1)
-        if not size or first <= gap:
-            self._check(samples)
+        if (n := samples.n) < _SHARED:
+            return _copied(self, n)
+        self._check(samples)
         indices = _indices(n) if n <= _KEPT else _indices.__wrapped__(n)
+        return Lazy(self.k, lambda fold: of_indices(self._sides(indices, fold)), "folds")
 
-        def fold(number: int) -> Fold:
-            start = first + number * size
-            sides = indices[: start - gap], indices[start : start + size]
-            return of_indices(sides if n >= _SHARED else (sides[0].copy(), sides[1].copy()))
+    def _sides(self, indices: np.ndarray, fold: int) -> tuple[np.ndarray, np.ndarray]:
+        start, end = self._start(len(indices), fold), self._start(len(indices), fold + 1)
+        return indices[: start - self.gap], indices[start:end]
 
-        return Lazy(self.k, fold, "folds")
+
+@functools.lru_cache(8)
+def _copied(series: TimeSeries, n: int) -> Lazy[Fold]:
+    """Folds that are fresh copies each time that they are read, so they can be kept and shared."""
+    series._check(Samples(n))
+    sides = [series._sides(_indices(n), fold) for fold in range(series.k)]
+
+    def copy(fold: int) -> Fold:
+        train, test = sides[fold]
+        return of_indices((train.copy(), test.copy()))
+
+    return Lazy(series.k, copy, "folds")
 
 
 @functools.lru_cache(1)

@@ -1,13 +1,16 @@
 """What every pruner shares: the kernel `judge`, the shell `verdict`, and pruning what diverged."""
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
+import numpy as np
+from jax import Array
 
-from somatize_jax import curves, goal, limits, x64
+from somatize_jax import curves, goal, host, limits, scores, x64
 from somatize_jax.curves import Curves
 from somatize_jax.errors import PrunerError
-from somatize_jax.reason import Reason, Verdicts
+from somatize_jax.reason import Reason, Verdicts, unpacked
 from somatize_jax.scheme import Scheme
 
 REPORTS = 64
@@ -23,10 +26,14 @@ class Base(Scheme):
 
     def verdict(self, mine: Any, others: Any = ()) -> Reason | None:
         """Why the trial whose reports so far are `mine` should stop, or None."""
-        reports = curves.curve(mine)
-        capacity = limits.capacity(len(reports), REPORTS)
-        own = curves.padded(reports, len(reports), (capacity,))
-        return judge.on_host(self, own, field(others, capacity) if self.compares else None).reason()
+        reports = scores.curve(mine)
+        rest = field(curves.table(others), len(reports)) if self.compares else None
+        return self.against(reports, rest)
+
+    def against(self, reports: np.ndarray | list[float], others: Any) -> Reason | None:
+        """`verdict`, given the others' `field` or its `digest`."""
+        mine = curves.single(reports, limits.capacity(len(reports), REPORTS))
+        return unpacked(_verdict.on_host(host.placed(self), mine, others))
 
     def judge(self, mine: Any, others: Any = ()) -> Verdicts:
         """The kernel: a verdict on each curve of `mine` at its latest report.
@@ -44,10 +51,18 @@ class Base(Scheme):
         raise NotImplementedError
 
 
-def field(others: Any, reports: int) -> Curves:
-    """On the host: the first `reports` of other trials' curves, padded to a capacity."""
-    values, lengths = curves.table(others)
-    return curves.padded(values, lengths, (limits.capacity(len(values), 128), reports))
+def field(others: scores.Table, reports: int) -> Curves:
+    """On the host: at least the first `reports` of other trials' curves, padded to capacities."""
+    trials = limits.capacity(len(others[0]), 128)
+    return curves.padded(*others, trials, limits.capacity(reports, REPORTS))
+
+
+def digests(pruners: Iterable[Base], others: scores.Table) -> list[Any]:
+    """On the host: all that each pruner needs of other trials, for judging many against them."""
+    return [
+        _digest.on_host(pruner, field(others, others[0].shape[1])) if pruner.compares else None
+        for pruner in pruners
+    ]
 
 
 @x64.kernel()
@@ -61,6 +76,10 @@ def judge(pruner: Base, mine: Curves, others: Any) -> Verdicts:
 
 
 @x64.kernel()
-def digest(pruner: Base, others: Curves) -> Any:
-    """`pruner.digest`, as a kernel."""
+def _verdict(pruner: Base, mine: Curves, others: Any) -> Array:
+    return judge(pruner, mine, others).packed()
+
+
+@x64.kernel(effort="small")
+def _digest(pruner: Base, others: Curves) -> Any:
     return pruner.digest(others)

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from somatize_jax.errors import ResultsError
+from somatize_jax.objectives import Objectives
 from somatize_jax.record import Trial
-from somatize_jax.rules import Objectives
 from somatize_jax.space.slot import Layout
 from somatize_jax.state import State
 
@@ -33,16 +33,7 @@ class View(NamedTuple):
 
     def objective(self, which: str | int | None) -> int:
         """The position of an objective: by default the watched one."""
-        names = self.objectives.names
-        if which is not None and which not in (*names, *range(len(names))):
-            raise ResultsError(f"{which!r} is not one of the objectives {list(names)}.")
-        return (
-            self.objectives.watched
-            if which is None
-            else names.index(which)
-            if isinstance(which, str)
-            else which
-        )
+        return self.objectives.position(which, ResultsError)
 
     def scored(self, objective: int, *states: State) -> np.ndarray:
         """The trials in these states that have a finite score, best first.

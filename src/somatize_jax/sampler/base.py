@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import jax
@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, check, limits, x64
+from somatize_jax import arrays, check, host, limits, x64
 from somatize_jax.errors import SamplerError
 from somatize_jax.scheme import Scheme
 from somatize_jax.space import Point, Points, Space
@@ -66,7 +66,7 @@ class Base(Scheme):
         spare = limits.capacity(index.size, _PAGE) - index.size
         flat = np.pad(index.ravel(), (0, spare), "edge" if index.size else "constant")
         return jax.tree.map(
-            lambda leaf: np.asarray(leaf)[: index.size].reshape(index.shape + leaf.shape[1:]),
+            lambda leaf: leaf[: index.size].reshape(index.shape + leaf.shape[1:]),
             draw.on_host(self, space, flat, history),
         )
 
@@ -119,7 +119,7 @@ def draw(sampler: Base, space: Space, index: Any, history: Any) -> Points:
 
 
 @x64.kernel(effort="small")
-def rows(sampler: Base, space: Space, index: Any, history: Any) -> Array:
+def rows(sampler: Base, space: Space, index: Any, history: Any = None) -> Array:
     """`draw` as one array of pairs, since fetching an array can cost more than drawing it.
 
     An inactive knob is NaN. The first knob is always active, so it is NaN only in a row that is
@@ -138,4 +138,9 @@ def _points(sampler: Base, space: Space, index: Array, history: Any) -> Points:
 def _page(sampler: Base, space: Space, page: int) -> np.ndarray:
     """The numbers of a page of trials. Calling the kernel costs more than drawing all of them."""
     index = np.arange(page * _PAGE, (page + 1) * _PAGE, dtype=np.uint32)
-    return x64.from_pairs(rows.on_host(sampler, space, index, None))
+    return np.frombuffer(_pages(sampler, space)(index)).reshape(_PAGE, -1)
+
+
+@functools.lru_cache(16)
+def _pages(sampler: Base, space: Space) -> Callable[[np.ndarray], Any]:
+    return rows.bound(*host.placed((sampler, space)), like=np.zeros(_PAGE, np.uint32))

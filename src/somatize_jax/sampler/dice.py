@@ -18,10 +18,6 @@ class Dice:
         """Dice of their own for each turn of a loop."""
         return Dice(splitmix.output(self._next(), number))
 
-    def word(self) -> Array:
-        """One uint64."""
-        return splitmix.output(self._next(), 0)
-
     def uniform(self, *shape: int) -> Array:
         """In (0, 1)."""
         return ((self._words(shape) >> 41).astype(jnp.int32).astype(jnp.float32) + 0.5) * 2.0**-23

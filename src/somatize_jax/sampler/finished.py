@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax import curves, x64
+from somatize_jax import x64
 from somatize_jax.errors import HistoryError, SpaceError
 from somatize_jax.history import History
+from somatize_jax.scores import floats, same
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 
@@ -52,7 +53,7 @@ def _of_pairs(finished: Any, space: Space, objectives: int) -> History:
     if history is None or history.space is not space or history.shape.objectives != objectives:
         seen, history = [], History.empty(space, objectives=objectives)
     kept = len(seen)
-    while not _same(seen if kept == len(seen) else seen[:kept], pairs[:kept]):
+    while not same(seen if kept == len(seen) else seen[:kept], pairs[:kept]):
         kept = max(0, kept - max(16, len(seen) - kept))
     if kept < len(seen):
         small = len(pairs) <= history.capacity // 2  # a fresh one would have less capacity
@@ -74,13 +75,6 @@ def _of_pairs(finished: Any, space: Space, objectives: int) -> History:
     return history
 
 
-def _same(seen: list[Any], pairs: list[Any]) -> bool:
-    try:
-        return seen == pairs
-    except (ValueError, RuntimeError):  # arrays of several scores have no one truth
-        return False
-
-
 def _settled(pair: Any, at: int, space: Space, objectives: int) -> tuple[Point, Any]:
     """A pair that cannot change: the very one that was given, if that is so of it."""
     if not isinstance(pair, tuple | list) or len(pair) != 2:
@@ -92,7 +86,7 @@ def _settled(pair: Any, at: int, space: Space, objectives: int) -> tuple[Point, 
         except SpaceError as error:
             raise HistoryError(f"finished[{at}] is from another space: {error}") from None
     if score is not None and not (isinstance(score, float) and objectives == 1):
-        values = curves.floats(score).ravel().tolist()
+        values = floats(score).ravel().tolist()
         if len(values) != objectives:
             raise HistoryError(f"finished[{at}] has {len(values)} scores, for {objectives} goals.")
         score = values[0] if objectives == 1 else tuple(values)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -23,7 +22,7 @@ class Grid(Base):
 
     def total(self, space: Space) -> int:
         """How many points there are."""
-        levels = jax.device_get(_count.on_host(searchable(space), self.steps))
+        levels = _count.on_host(searchable(space), self.steps)
         return branches.total(branches.plan(space.layout).parts, levels)
 
     def _propose(self, space: Space, index: Array, history: Any) -> tuple[Array, Array]:
@@ -54,15 +53,13 @@ def _levels(space: Space, steps: int) -> tuple[branches.Levels, Callable[[Array]
 
     # A choice or a stepped knob keeps all of its levels, and so does a narrow int.
     forms = scale.Forms.of(space.layout)
-    logarithmic = np.array(forms.logarithmic)
     listed = np.array([slot.stepped or slot.kind == "choice" for slot in space.layout])
     own = scale.levels(forms, row)
     whole = listed | (own <= steps)
     counts = jnp.where(whole, own.astype(jnp.int64), rank[-1])
-    row = row._replace(start=jnp.where(logarithmic, row.low, row.start))
 
     def numbers_at(level: Array) -> Array:
-        own = scale.clamp(row, scale.level(row, level.astype(jnp.float64)))
+        own = scale.counted(forms, row, level.astype(jnp.float64))
         return jnp.where(whole, own, distinct[level, knob])
 
     parent, values = branches.plan(space.layout).arrays()

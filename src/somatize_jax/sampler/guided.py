@@ -4,12 +4,11 @@ import functools
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, check, compiler, limits, splitmix, x64
+from somatize_jax import arrays, check, host, limits, splitmix, x64
 from somatize_jax.errors import SamplerError
 from somatize_jax.goal import Goals
 from somatize_jax.history import History
@@ -70,10 +69,9 @@ class Guided(base.Base):
 
     def _numbers(self, space: Space, trial: int, history: History) -> np.ndarray:
         """On the host: one trial's numbers."""
-        (sampler, space), told = _placed(self, space), self._told(history)
+        (sampler, space), told = host.placed((self, space)), self._told(history)
         told = Told(told.history.of(space), told.summary)  # an equal space, as was checked
-        pairs: Any = base.rows.on_host(sampler, space, np.uint32(trial), told)
-        return np.frombuffer(pairs)
+        return x64.from_pairs(base.rows.on_host(sampler, space, np.uint32(trial), told))
 
     def _fit(self, evidence: Evidence, summary: x64.Pairs | None) -> Propose:
         """In a kernel: learn from the trials that have ended, once for a whole batch."""
@@ -128,18 +126,11 @@ class Guided(base.Base):
             dice = self._dice(0, index)
             numbers, merit = propose(Turn(index, dice, running, tried))
             best = _best_untried(numbers, merit, tried)
-            return unvisited(cube, dice.word(), tried, best) if history.shape.finite else best
+            return unvisited(cube, dice, tried, best) if history.shape.finite else best
 
         running = _running(evidence, self._watched)
         numbers = _in_turn(one, cube, index, running) if index.ndim else one(index, running)
         return numbers, ~history.overflowed & (history.space.table == space.table).all()
-
-
-@functools.lru_cache(16)
-def _placed(sampler: Guided, space: Space) -> tuple[Guided, Space]:
-    """Both on the CPU device, which saves copying their leaves there on every call."""
-    with jax.default_device(compiler.host()), jax.core.eval_context():
-        return jax.device_put((sampler, space))
 
 
 @functools.lru_cache(64)

@@ -1,6 +1,7 @@
 """Samplers that draw each knob on its own, from the seed and the index alone."""
 
 import functools
+from collections.abc import Iterator
 from typing import Any
 
 import jax
@@ -8,13 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import compiler, x64
+from somatize_jax import limits, x64
 from somatize_jax.sampler import base
 from somatize_jax.sampler.slab import Slab
-from somatize_jax.space import Points, Space, scale
+from somatize_jax.space import Point, Points, Space, scale
 from somatize_jax.space.points import Drawn, register
 
-LARGE = 2**17
+LARGE = 2**13
 """From this many rows on, filling memory with every float64 costs more than drawing them."""
 
 
@@ -44,21 +45,21 @@ class Sequence(base.Base):
     def _draw(self, space: Space, index: Any, history: Any) -> Points:
         if index.size < LARGE:
             return super()._draw(space, index, history)
-        return Deferred(self, space, index, None)
+        return Deferred(self, space, index, on_host=False)
 
     def _ask_many(self, space: Space, index: np.ndarray, history: Any) -> Points:
         if index.size < LARGE:
             return super()._ask_many(space, index, history)
-        return Deferred(self, space, index, compiler.host())
+        return Deferred(self, space, index, on_host=True)
 
 
 @register
 class Deferred(Points):
     """A large batch that keeps its indices, and draws a column or a row when it is read."""
 
-    def __init__(self, sampler: Sequence, space: Space, index: Any, device: Any) -> None:
+    def __init__(self, sampler: Sequence, space: Space, index: Any, on_host: bool) -> None:
         self.layout = space.layout
-        self._sampler, self._space, self._index, self._device = sampler, space, index, device
+        self._sampler, self._space, self._index, self._on_host = sampler, space, index, on_host
         self._slab = Slab()
         self._consecutive = (
             not x64.traced(index)
@@ -80,12 +81,12 @@ class Deferred(Points):
     @functools.cached_property
     def _kept(self) -> Drawn:
         with jax.core.eval_context():
-            return base.draw(self._sampler, self._space, self._placed(self._index), None).drawn
+            return self._call(base.draw, self._sampler, self._space, self._index, None).drawn
 
     @property
-    def valid(self) -> Array:
+    def valid(self) -> Any:
         """Which rows hold a point."""
-        return _valid(self._placed(self._index))
+        return np.ones(self.shape, bool) if self._on_host else _valid(self._index)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -95,22 +96,29 @@ class Deferred(Points):
     def _column(self, position: int, dtype: np.dtype) -> Array:
         knob = slice(position, position + 1)
         constants = self._sampler._constants(range(position, position + 1))
-        index, size = (self._index[0], len(self)) if self._consecutive else (self._index, None)
+        index, size = (
+            (self._index[0], limits.capacity(len(self)))
+            if self._consecutive
+            else (self._index, None)
+        )
         table, forms = self._space.table[knob], scale.Forms.of(self.layout.slots[knob])
-        column = _column(self._sampler, constants, table, self._placed(index), size, forms, dtype)
+        column = self._call(_column, self._sampler, constants, table, index, size, forms, dtype)
         return self._slab.move(column, self.shape)
 
     def _row(self, at: tuple[int, ...]) -> Drawn:
         return base.draw.on_host(self._sampler, self._space, self._index[at], None)._row(())
 
-    def _placed(self, index: Any) -> Any:
-        return index if self._device is None else jax.device_put(index, self._device)
+    def __iter__(self) -> Iterator[Point | None]:
+        return iter(Points(self.layout, self.drawn))
+
+    def _call(self, kernel: x64.Kernel[..., Any], *args: Any) -> Any:
+        return kernel.on_host(*args) if self._on_host else kernel(*args)
 
 
 _valid = x64.kernel()(base.in_range)
 
 
-@x64.kernel("size", "forms", "dtype")
+@x64.kernel("size", "forms", "dtype", effort="tables")
 def _column(
     sampler: Sequence,
     constants: Any,

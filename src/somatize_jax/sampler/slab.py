@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays
+from somatize_jax import arrays, x64
 
-_SIZE = 2**26
+_SIZE, _SMALL = 2**26, 2**18  # in bytes
 
 
 class Slab:
@@ -21,16 +21,19 @@ class Slab:
     def __init__(self) -> None:
         self._free = np.empty(0, np.uint8)
 
-    def move(self, array: Array, shape: tuple[int, ...]) -> Array:
+    def move(self, array: Array | np.ndarray, shape: tuple[int, ...]) -> Array:
         """An array's first values, in a shape. If traced or on an accelerator, it stays there."""
         size = math.prod(shape)
-        if isinstance(array, jax.core.Tracer) or {d.platform for d in array.devices()} != {"cpu"}:
+        if isinstance(array, jax.Array) and (x64.traced(array) or not _on_cpu(array)):
             return array.ravel()[:size].reshape(shape)
-        room = array.nbytes + -array.nbytes % 64  # so that the next one is aligned too
-        if len(self._free) < room:
-            self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
-        copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
-        copy[::1024] = 0  # faults the pages in while XLA is still at work on the array
-        copy[...] = np.asarray(array).ravel()[:size]
-        device = array.sharding if array.committed else None
-        return jax.device_put(copy.reshape(shape), device, may_alias=True)
+        values = np.asarray(array).ravel()[:size]
+        if (room := values.nbytes + -values.nbytes % 64) > _SMALL:  # the next is aligned too
+            if len(self._free) < room:
+                self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
+            copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
+            copy[...], values = values, copy
+        return jax.device_put(values.reshape(shape), may_alias=True)
+
+
+def _on_cpu(array: Array) -> bool:
+    return {device.platform for device in array.devices()} == {"cpu"}

@@ -21,9 +21,8 @@ class Sobol(Sequence):
     seed: splitmix.Seed = scheme.seed()
 
     def _constants(self, knobs: range) -> tuple[np.ndarray, np.ndarray]:
-        return np.array(knobs, np.uint32), np.array(
-            [_directions(knob) for knob in knobs], np.uint32
-        )
+        directions = np.array([_directions(knob) for knob in knobs], np.uint32)
+        return np.array(knobs, np.uint32), directions
 
     def _units(self, constants: tuple[Array, Array], index: Array) -> Array:
         return self._shifted(constants[0], _bits(constants[1], index))

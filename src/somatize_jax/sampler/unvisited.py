@@ -7,41 +7,41 @@ import numpy as np
 from jax import Array, lax
 
 from somatize_jax import arrays
-from somatize_jax.sampler import branches
 from somatize_jax.sampler.cube import Cube
+from somatize_jax.sampler.dice import Dice
 from somatize_jax.space import scale
 
-_AT_ONCE = 32
+_WALKERS = 32
 _REAL_LEVELS = 2**20
 
 
-def unvisited(cube: Cube, word: Array, tried: Callable[[Array], Array], otherwise: Array) -> Array:
-    """In a kernel: the numbers of an untried point, or `otherwise` if there is none.
+def unvisited(cube: Cube, dice: Dice, tried: Callable[[Array], Array], otherwise: Array) -> Array:
+    """In a kernel: the numbers of `otherwise` if it is untried, or of any point that is.
 
-    It walks the grid of every level from a random place. Its points all differ, so with `n` tried
-    it needs at most `n + 1` steps.
+    Counting like an odometer, through the active knobs only, goes round every point once. Walkers
+    set out from random places, and each stops where another began.
     """
-    row, discrete = cube.row, np.array(cube.forms.discrete)
-    logarithmic = np.array(cube.forms.logarithmic)
-    counts = scale.levels(cube.forms, row)
-    counts = jnp.where(discrete, counts, jnp.where(cube.varies, _REAL_LEVELS, 1)).astype(jnp.int64)
-    row = row._replace(
-        start=jnp.where(logarithmic, row.low, row.start),
-        stride=jnp.where(discrete, row.stride, (row.high - row.low) / _REAL_LEVELS),
-    )
-    plan = branches.plan(cube.layout)
-    parent, value = plan.arrays()
-    level = jnp.round((value - row.low[parent]) / row.step[parent]).astype(jnp.int64)
-    levels = branches.Levels(counts, jnp.where((level >= 0) & (level < counts[parent]), level, -1))
-    zeros = jnp.zeros((_AT_ONCE, cube.knobs), jnp.int64)
-    size, levels_at = branches.walk(plan.parts, levels, zeros)
+    discrete, row, knob = np.array(cube.forms.discrete), cube.row, np.arange(cube.knobs)
+    counts = jnp.where(cube.varies, _REAL_LEVELS, 1)
+    counts = jnp.where(discrete, scale.levels(cube.forms, row), counts)
+    stride = jnp.where(discrete, row.stride, (row.high - row.low) / _REAL_LEVELS)
+    row = row._replace(stride=stride)
 
-    def look(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
-        position = ((word >> 2).astype(jnp.int64) + search[0] + jnp.arange(_AT_ONCE)) % size
-        numbers = scale.clamp(row, scale.level(row, levels_at(position, zeros).astype(jnp.float64)))
-        fresh = ~tried(numbers)
-        first = numbers[arrays.first_lowest(~fresh)]
-        return search[0] + _AT_ONCE, fresh.any(), jnp.where(fresh.any(), first, otherwise)
+    def numbers_at(levels: Array) -> Array:
+        return scale.counted(cube.forms, row, levels)
 
-    start = jnp.int64(0), ~tried(otherwise), otherwise
-    return lax.while_loop(lambda search: (search[0] < size) & ~search[1], look, start)[2]
+    starts = jnp.floor(dice.uniform(_WALKERS, cube.knobs) * counts)
+    homes = cube.marks(numbers_at(starts))
+
+    def walk(search: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
+        levels, stopped, _ = search
+        room = scale.active(cube.layout, numbers_at(levels)) & (levels < counts - 1)
+        turning = jnp.where(room, knob, -1).max(axis=1, keepdims=True)
+        levels = jnp.where(knob > turning, 0, levels + (knob == turning))
+        fresh = ~tried(numbers := numbers_at(levels))
+        stopped |= (cube.marks(numbers)[:, None] == homes).any(axis=1) | fresh.any()
+        found = jnp.where(fresh.any(), numbers[arrays.first_lowest(~fresh)], otherwise)
+        return levels, stopped, found
+
+    start = starts, jnp.full(_WALKERS, ~tried(otherwise)), otherwise
+    return lax.while_loop(lambda search: ~search[1].all(), walk, start)[2]

@@ -70,7 +70,10 @@ class Points:
         return self.shape[0]
 
     def __iter__(self) -> Iterator[Point | None]:
-        return map(self.point, range(len(self)))
+        if len(self.shape) != 1 or x64.traced(self.drawn):
+            return map(self.point, range(len(self)))  # which says what is wrong
+        rows = zip(masked(self.drawn), np.asarray(self.valid).tolist(), strict=True)
+        return (Point(self.layout, row.tolist()) if valid else None for row, valid in rows)
 
     def __repr__(self) -> str:
         return f"Points({list(self.layout.positions)}, shape={getattr(self.valid, 'shape', None)})"

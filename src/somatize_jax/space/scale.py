@@ -78,6 +78,12 @@ def level(row: Row, position: Array) -> Array:
     return exact.over(row.start + exact.times(position, row.stride), row.denominator)
 
 
+def counted(forms: Forms, row: Row, position: Array) -> Array:
+    """The number at a position among all of a discrete knob's values, whatever its scale."""
+    start = pick(forms.logarithmic, lambda: row.low, row.start)
+    return clamp(row, level(row._replace(start=start), position))
+
+
 def mirrored(forms: Forms, row: Row, numbers: Array) -> Array:
     """Numbers on a log scale, seen from the other end for the knobs whose scale is reversed."""
     return pick(forms.reverse, lambda: row.low + row.high - clamp(row, numbers), numbers)

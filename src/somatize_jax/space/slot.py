@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from somatize_jax import name, x64
+from somatize_jax import limits, name, x64
 from somatize_jax.errors import SpaceError
 
 Kind = Literal["real", "int", "choice"]
@@ -112,6 +112,17 @@ class Layout:
     def parents(self) -> frozenset[int]:
         """The positions of the knobs that some `when=` names."""
         return frozenset(parent for slot in self.slots for parent, _ in slot.when)
+
+    def extended(self, slots: list[Slot]) -> "Layout":
+        """These slots and then some more, if there is room for them and their names are new."""
+        longer = Layout(self.slots + tuple(slots))
+        if len(longer) > limits.KNOBS:
+            raise SpaceError(f"a space holds at most {limits.KNOBS:,} knobs, not {len(longer):,}.")
+        vars(longer)["positions"] = positions = self.positions.copy()
+        for position, slot in enumerate(slots, len(self)):
+            if positions.setdefault(slot.name, position) != position:
+                raise SpaceError(f"there are two knobs named {slot.name!r}. Rename one.")
+        return longer
 
     def difference(self, other: "Layout") -> str:
         """The first way in which this differs from `other`, for a message."""

@@ -11,7 +11,7 @@ from typing import Any
 
 import jax
 
-from somatize_jax import limits, name, x64
+from somatize_jax import name, x64
 from somatize_jax.errors import ReadError, SpaceError
 from somatize_jax.space.knob import Knob, Row, listed, ranged
 from somatize_jax.space.point import Point
@@ -37,12 +37,7 @@ class Space:
 
     def __init__(self, knobs: Iterable[Knob] = ()) -> None:
         vars(self)["knobs"] = knobs = tuple(knobs)
-        self.layout = Layout(tuple(knob.slot for knob in knobs))
-        if len(knobs) > limits.KNOBS:
-            raise SpaceError(f"a space holds at most {limits.KNOBS:,} knobs, not {len(knobs):,}.")
-        for position, slot in enumerate(self.layout):
-            if self.layout.positions[slot.name] != position:
-                raise SpaceError(f"there are two knobs named {slot.name!r}. Rename one.")
+        self.layout = Layout(()).extended([knob.slot for knob in knobs])
 
     def real(
         self,
@@ -101,7 +96,7 @@ class Space:
             full = f"{prefix}.{knob.slot.name}" if prefix else knob.slot.name
             return _with_slot(knob, name=full, when=when)
 
-        return Space([*self.knobs, *map(moved, other.knobs)])
+        return self._extended(*map(moved, other.knobs))
 
     def names(self) -> list[str]:
         """The knobs' names, in order."""
@@ -189,8 +184,16 @@ class Space:
         if not isinstance(when, Mapping | None):
             raise SpaceError(f"when= of knob {child!r} maps a parent to its values, not {when!r}.")
         conditions = sorted(self._condition(child, *item) for item in (when or {}).items())
-        knob = _with_slot(knob, name=str(child), when=tuple(conditions))
-        return Space([*self.knobs, knob if default is _NO_DEFAULT else knob.with_default(default)])
+        if conditions or type(child) is not str:
+            knob = _with_slot(knob, name=str(child), when=tuple(conditions))
+        return self._extended(knob if default is _NO_DEFAULT else knob.with_default(default))
+
+    def _extended(self, *knobs: Knob) -> Space:
+        """These knobs and some more, without looking at each of the old ones again."""
+        space = object.__new__(Space)
+        layout = self.layout.extended([knob.slot for knob in knobs])
+        vars(space).update(knobs=self.knobs + knobs, layout=layout)
+        return space
 
     def _condition(self, child: str, parent: str, values: Any) -> Condition:
         if parent not in self.layout.positions:

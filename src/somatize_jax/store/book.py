@@ -167,6 +167,25 @@ class Book:
         return row
 
 
+class Bookmark:
+    """How far a reader has followed the trials that have ended, so that it reads each once."""
+
+    def __init__(self) -> None:
+        self._ended: list[int] | None = None
+        self._read = 0
+
+    def lost(self, book: Book) -> bool:
+        """Whether to forget what was read, since a retry has changed it. It then starts again."""
+        if lost := self._ended is not book.ended:
+            self._ended, self._read = book.ended, 0
+        return lost
+
+    def news(self, book: Book) -> list[int]:
+        """The trials that have ended since it last asked, in that order."""
+        new, self._read = book.ended[self._read :], len(book.ended)
+        return new
+
+
 _STATES = {str(state): state for state in State}
 
 

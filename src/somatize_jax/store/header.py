@@ -24,7 +24,7 @@ def describe(space: Space, rules: Rules, steps: int | None, sweep: Header | None
         "kind": "sweep" if sweep else "study",
         "space": list(map(_knob, space.knobs)),
         "objectives": list(zip(objectives.names, objectives.goals, strict=True)),
-        "watch": objectives.names[objectives.watched],
+        "watch": rules.watched,
         "score": rules.scoring,
         "steps": steps,
         "budget": rules.budget and str(rules.budget),

@@ -153,7 +153,7 @@ class Clerk:
         who = {"worker": worker.name, "time": round(time.time(), 3)}
         self._journal.append({"do": "start"} | which | who)
         row = book.rows[index := which["trial"]]
-        last_step = next(reversed(row.reports.get(self.desk.watched, {})), None)
+        last_step = next(reversed(row.reports.get(self.desk.rules.watched, {})), None)
         claim = Claim(index, row.attempt, book.point(index), last_step, self._key, self._home)
         self.live[index] = LiveTrial(claim, self.desk, self)
         return self.live[index]

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax.curves import Scoring
 from somatize_jax.errors import StudyError
 from somatize_jax.reason import Kind, Reason
 from somatize_jax.rules import Rules
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, Row, number
 from somatize_jax.store.journal import Journal
+from somatize_jax.study.rivals import Completed, Rung
 
 Verdict = tuple[State, Reason | None]
 """How a trial must end. Pending means that its claim has passed to another worker."""
@@ -23,7 +23,9 @@ class Desk:
 
     def __init__(self, rules: Rules, steps: int | None, journal: Journal) -> None:
         self.rules, self.steps, self.journal = rules, steps, journal
-        self.watched = rules.objectives.names[rules.objectives.watched]
+        self._completed = Completed(rules)
+        rungs = rules.budget.rungs(steps) if rules.budget and steps else ()
+        self._rungs = {rung: Rung(rules, rung) for rung in rungs}
 
     def record(
         self, index: int, attempt: int, metric: str, value: float, step: int | None
@@ -43,40 +45,28 @@ class Desk:
     ) -> tuple[int, Verdict | None]:
         """Record a report, and return its label and whether the trial must end."""
         rules = self.rules
+        budget: Any = rules.budget
         with self.journal as book:
-            if (label := self.record(index, attempt, metric, value, step)) is None:
+            if (step := self.record(index, attempt, metric, value, step)) is None:
                 return -1, (State.PENDING, None)
-            row, step = book.rows[index], label
-            if metric != self.watched or not (rules.judges or rules.budget):
+            if metric != rules.watched or not (rules.judges or budget):
                 return step, None
-            mine = row.curve(metric)
-            compares = any(judge.compares for judge in rules.judges)
-            completed = self._curves(book, len(mine), State.COMPLETED) if compares else {}
-            at_rung = rules.budget and self.steps and len(mine) in rules.budget.rungs(self.steps)
-            everyone = self._curves(book, len(mine), None) if at_rung else {}
-        for position, judge in enumerate(rules.judges):
-            if why := judge.verdict(mine, completed):
-                stops = position >= len(rules.pruners) and why.kind is not Kind.DIVERGED
-                return step, (State.COMPLETED if stops else State.PRUNED, why)
-        if rules.budget and self.steps and at_rung:
-            why = rules.budget.verdict(
-                mine, everyone, trial=index, steps=self.steps, score=rules.scoring
-            )
-            return step, (State.PRUNED, why) if why else None
-        return step, None
+            mine, digests = book.rows[index].curve(metric), self._completed.digests(book)
+            reports, field = len(mine), None
+            if reports in self._rungs and budget.judges(index, reports, self.steps):
+                field = self._rungs[reports].field(book)
+        for judge, digest, state in zip(rules.judges, digests, rules.endings, strict=True):
+            if why := judge.against(mine, digest):
+                return step, (State.PRUNED if why.kind is Kind.DIVERGED else state, why)
+        why = field and budget.among(*field, index, reports, self.steps)
+        return step, (State.PRUNED, why) if why else None
 
     def scores(self, row: Row, reports: int | None = None) -> list[float] | None:
         """The scores that a trial's first reports give, or None if an objective has no report."""
-        rules = self.rules
-        curves = [row.curve(name)[:reports] for name in rules.objectives.names]
+        curves = [row.curve(name)[:reports] for name in self.rules.objectives.names]
         if not all(curves):
             return None
-        if rules.scoring is not Scoring.BEST:
-            return [float(rules.scoring.of(np.array(curve), rules.goal)) for curve in curves]
-        watched = curves[rules.objectives.watched]
-        best = float(rules.scoring.of(np.array(watched), rules.goal))
-        at = len(watched) - 1 if math.isnan(best) else watched.index(best)
-        return [curve[min(at, len(curve) - 1)] for curve in curves]
+        return self.rules.scores([np.array([curve]) for curve in curves])[0].tolist()
 
     def conclude(
         self, row: Row, state: State, reason: Reason | None, scores: list[float] | None
@@ -97,7 +87,7 @@ class Desk:
             if not score * goal.sign < math.inf:
                 return (
                     State.PRUNED,
-                    Reason(Kind.DIVERGED, len(row.curve(self.watched)), score, None, 0),
+                    Reason(Kind.DIVERGED, len(row.curve(self.rules.watched)), score, None, 0),
                     scores,
                 )
         return state, reason, scores
@@ -107,20 +97,12 @@ class Desk:
         if self.journal.folder:
             return self.rules, self.steps, self.journal
         with self.journal as book:
-            needed = self.rules.budget or any(judge.compares for judge in self.rules.judges)
-            excerpt = Book(book.space)
-            for at in book.rows if needed else [index]:
-                row = book.rows[at]
+            excerpt, watched = Book(book.space), self.rules.watched
+            needed = self.rules.budget or self.rules.compares
+            for at, row in book.rows.items() if needed else ():
                 excerpt.rows[at] = Row(
-                    "", row.state, row.attempt, reports=copy.deepcopy(row.reports)
+                    "", row.state, reports={watched: dict(row.reports.get(watched, {}))}
                 )
-            excerpt.running.add(index)
+            excerpt.ended = [at for at in excerpt.rows if at != index]
+            excerpt.rows[index], excerpt.running = copy.deepcopy(book.rows[index]), {index}
         return self.rules, self.steps, excerpt
-
-    def _curves(self, book: Book, reports: int, state: State | None) -> dict[int, list[float]]:
-        return {
-            index: row.curve(self.watched)
-            for index, row in book.rows.items()
-            if (state is None or row.state is state)
-            and len(row.reports.get(self.watched, ())) >= reports
-        }

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax.rules import Objectives
+from somatize_jax.objectives import Objectives
 from somatize_jax.state import State
-from somatize_jax.store.book import Book
+from somatize_jax.store.book import Book, Bookmark
 from somatize_jax.study import events
 
 _ENDINGS = {
@@ -22,8 +22,7 @@ class Herald:
 
     def __init__(self, objectives: Objectives) -> None:
         self.listeners: list[Callable[[events.Event], Any]] = []
-        self._objectives, self._read = objectives, 0
-        self._ended: list[int] = []
+        self._objectives, self._mark = objectives, Bookmark()
         self._front: dict[int, np.ndarray] = {}
 
     def tell(self, *happened: events.Event) -> None:
@@ -41,12 +40,11 @@ class Herald:
         """The events that follow from a trial's end."""
         if not self.listeners:
             return []
-        if self._ended is not book.ended:
-            self._ended, self._read, self._front = book.ended, 0, {}
-        for other in book.ended[self._read :]:
+        if self._mark.lost(book):
+            self._front = {}
+        for other in self._mark.news(book):
             if book.rows[other].state is State.COMPLETED:
                 self._offer(other, self._objectives.losses(np.array(book.rows[other].scores)))
-        self._read = len(book.ended)
         trial, single = book.trial(index), self._front and len(self._objectives.goals) == 1
         best: Any = book.rows[next(iter(self._front))].score if single else None
         updated = [events.BestUpdated(trial)] if index in self._front else []

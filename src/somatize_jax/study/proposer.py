@@ -6,11 +6,11 @@ import numpy as np
 
 from somatize_jax import sampler as samplers
 from somatize_jax.history import History
+from somatize_jax.lessons import Ended, Lessons
 from somatize_jax.reason import Kind
-from somatize_jax.rules import one_rung
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
-from somatize_jax.store.book import Book, Row
+from somatize_jax.store.book import Book, Bookmark, Row
 from somatize_jax.study.desk import Desk
 
 
@@ -18,18 +18,10 @@ class Proposer:
     """The trials are shown in the order in which they ended, so a resumed study asks the same."""
 
     def __init__(self, sampler: Any, desk: Desk) -> None:
-        self.sampler, self._desk, self._objectives = sampler, desk, desk.rules.objectives
+        self.sampler, self._desk, self._rules = sampler, desk, desk.rules
         self._own = not isinstance(sampler, samplers.Base)
         self.guided = self._own or sampler.guided
-        budget = desk.rules.budget
-        self._rungs = (
-            budget.rungs(desk.steps)
-            if budget and desk.steps and budget.brackets(desk.steps).any()
-            else None
-        )
-        self._ended: list[int] = []
-        self._history: History | None = None
-        self._read = 0
+        self._mark = Bookmark()
         self._pairs: list[tuple[Point, Any]] = []
 
     def ask(self, space: Space, index: int, finished: Any) -> Point | None:
@@ -41,42 +33,44 @@ class Proposer:
         """What the sampler should be told, as a value that no longer depends on the book."""
         if not self.guided:
             return ()
-        if self._ended is not book.ended or self._rungs:
-            self._ended, self._read, self._pairs = book.ended, 0, []
-            self._history = History.empty(book.space, objectives=len(self._objectives.goals))
-        new, self._read = book.ended[self._read :], len(book.ended)
+        if self._mark.lost(book):
+            empty = History.empty(book.space, objectives=len(self._rules.objectives.goals))
+            self._pairs, self._lessons = [], Lessons(empty, self._rules.budget, self._desk.steps)
         unfinished = [book.point(index) for index in sorted(book.running | book.pending)]
         if self._own:
-            completed = [index for index in new if book.rows[index].state is State.COMPLETED]
-            self._pairs += [(book.point(index), book.rows[index].score) for index in completed]
+            new = [at for at in self._mark.news(book) if book.rows[at].state is State.COMPLETED]
+            self._pairs += [(book.point(index), book.rows[index].score) for index in new]
             return self._pairs + [(point, None) for point in unfinished]
-        assert self._history is not None
-        self._history = history = self._extended(self._history, book, new)
-        running = (
-            Points.stack(book.space.layout, unfinished, (len(unfinished),)) if unfinished else None
-        )
-        return history if running is None else history.add(running, None)
-
-    def _extended(self, history: History, book: Book, new: list[int]) -> History:
-        rows, watched = [book.rows[index] for index in new], self._desk.watched
-        if not rows:
+        history = self._history(book)
+        if not unfinished:
             return history
-        if len(rows) == 1 and rows[0].state is State.COMPLETED and not self._rungs:
-            return history.add(book.point(new[0]), rows[0].score)
-        scores = book.scores(new, len(self._objectives.goals))
-        states = np.array([row.state.code for row in rows])
-        steps = np.array([len(row.reports.get(watched, ())) for row in rows])
-        failed = [row.state is State.FAILED or _diverged(row) for row in rows]
-        if self._rungs:
+        return history.add(Points.stack(book.space.layout, unfinished, (len(unfinished),)), None)
 
-            def scores_at(reached: np.ndarray, rung: int) -> Any:
-                found = [self._desk.scores(rows[at], rung) for at in np.flatnonzero(reached)]
-                blank = [np.nan] * scores.shape[1]
-                return np.reshape([each or blank for each in found], (-1, scores.shape[1]))
+    def _history(self, book: Book) -> History:
+        lessons, new = self._lessons, book.ended[len(self._lessons.history) :]
+        if (
+            len(new) == 1
+            and (row := book.rows[new[0]]).state is State.COMPLETED
+            and not lessons.rung
+        ):
+            lessons.history = lessons.history.add(book.point(new[0]), row.score)  # the usual case
+        elif new:
+            lessons.learn(lambda first, rung: self._ended(book, book.ended[first:], rung))
+        return lessons.history
 
-            states, steps = one_rung(self._rungs, len(book.space), steps, scores, scores_at)
-        points = Points.stack(book.space.layout, list(map(book.point, new)), (len(new),))
-        return history.add(points, scores, np.where(failed, State.FAILED.code, states), steps)
+    def _ended(self, book: Book, indices: list[int], rung: int | None) -> Ended:
+        rows, blank = (
+            [book.rows[at] for at in indices],
+            [np.nan] * len(self._rules.objectives.goals),
+        )
+        return Ended(
+            np.array([book.point(index).numbers for index in indices]),
+            np.array([(State.FAILED if _diverged(row) else row.state).code for row in rows]),
+            np.array([len(row.reports.get(self._rules.watched, ())) for row in rows]),
+            np.array(
+                [(self._desk.scores(row, rung) if rung else row.scores) or blank for row in rows]
+            ),
+        )
 
 
 def _diverged(row: Row) -> bool:

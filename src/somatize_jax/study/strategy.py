@@ -5,7 +5,7 @@ from typing import Any
 
 from somatize_jax.budget import Budget
 from somatize_jax.errors import StudyError
-from somatize_jax.rules import Objectives
+from somatize_jax.objectives import Objectives
 from somatize_jax.sampler import Sampler
 from somatize_jax.splitmix import Seed
 

@@ -13,17 +13,18 @@ import numpy as np
 
 from somatize_jax import check, limits, splitmix
 from somatize_jax.budget import Budget
-from somatize_jax.curves import curve
 from somatize_jax.errors import StudyError
 from somatize_jax.goal import agree
 from somatize_jax.lazy import Lazy
+from somatize_jax.objectives import Objectives
 from somatize_jax.pruner import Pruner
 from somatize_jax.record import Trial
 from somatize_jax.report.view import Columns
 from somatize_jax.results import Results
-from somatize_jax.rules import Objectives, Rules, trial_count
+from somatize_jax.rules import Rules, trial_count
 from somatize_jax.sampler import Sampler
 from somatize_jax.sampler.base import searchable
+from somatize_jax.scores import curve
 from somatize_jax.space import Space
 from somatize_jax.state import State
 from somatize_jax.store import header as headers
@@ -35,6 +36,7 @@ from somatize_jax.study.clerk import Clerk, Terms
 from somatize_jax.study.desk import Desk
 from somatize_jax.study.proposer import Proposer
 from somatize_jax.study.signals import orderly_exit
+from somatize_jax.study.tally import Tally
 from somatize_jax.study.trial import LiveTrial, scores_of
 
 
@@ -101,7 +103,7 @@ class Study(Results):
         )
         self.objectives = Objectives.of(objectives, watch)
         self.sampler, budget = strategies.schemes(strategy, self.objectives, seed, sampler, budget)
-        rules = Rules.of(objectives, watch, score, pruner, stop, budget)
+        rules = Rules.of(self.objectives, score, pruner, stop, budget)
         agree(self.objectives.given, self.sampler)
         if steps is not None:
             steps = check.whole(steps, "steps", StudyError, 1, limits.STEPS)
@@ -127,7 +129,7 @@ class Study(Results):
         }
         self._refusal: str | None = None
         self._journal = self._open(store, headers.describe(self.space, rules, steps))
-        desk = Desk(rules, steps, self._journal)
+        desk, self._tally = Desk(rules, steps, self._journal), Tally(rules)
         self._clerk = Clerk(desk, Proposer(self.sampler, desk), terms, seed)
 
     def _open(self, store: Any, header: headers.Header) -> Journal:
@@ -305,16 +307,7 @@ class Study(Results):
 
     def _columns(self) -> Columns:
         with self._journal as book:
-            rows = book.rows.values()
-            states = np.array([row.state.code for row in rows], int)
-            reasons = np.array([why.kind.code if (why := row.reason) else 0 for row in rows], int)
-            reports = np.array(
-                [len(row.reports.get(self._clerk.desk.watched, ())) for row in rows], int
-            )
-            scores = book.scores(book.rows, len(self.objectives.goals))
-            return Columns(
-                states, scores, reasons, reports, np.array([row.seconds for row in rows])
-            )
+            return self._tally.columns(book)
 
     def _numbers(self, at: np.ndarray) -> np.ndarray:
         with self._journal as book:

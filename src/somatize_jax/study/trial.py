@@ -10,9 +10,10 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from somatize_jax import check, curves, splitmix
+from somatize_jax import check, splitmix
 from somatize_jax.errors import Pruned, ScoreError, StoreError, StudyError
 from somatize_jax.reason import Reason
+from somatize_jax.scores import floats
 from somatize_jax.space import Point
 from somatize_jax.state import State
 from somatize_jax.store.book import Book
@@ -103,7 +104,7 @@ class LiveTrial:
         (score,) = scores_of(value, 1)
         label, verdict = self._desk.report(self.index, self.attempt, name, score, step)
         if not verdict or verdict[0] is not State.PENDING:
-            self.last_step = label if name == self._desk.watched else self.last_step
+            self.last_step = label if name == self._desk.rules.watched else self.last_step
             self._owner.heard(TrialMetric(self.index, name, score, label))
         if verdict:
             self._verdict = verdict
@@ -180,7 +181,7 @@ def _elsewhere(claim: Claim, rules: Any, steps: int | None, record: Journal | Bo
 
 def scores_of(value: Any, count: int) -> list[float]:
     """`count` floats, from numbers of any kind."""
-    scores = [value] if type(value) is float else curves.floats(value).ravel().tolist()
+    scores = [value] if type(value) is float else floats(value).ravel().tolist()
     if len(scores) != count:
         raise ScoreError(f"{len(scores)} numbers were given where {count} belong.")
     return scores

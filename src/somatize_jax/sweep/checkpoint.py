@@ -9,13 +9,14 @@ import filelock
 import jax
 import numpy as np
 
+from somatize_jax import splitmix
 from somatize_jax.errors import StoreError
-from somatize_jax.space import Space
 from somatize_jax.store import folder as folders
 from somatize_jax.store.book import Entry, ending, number
-from somatize_jax.store.header import Header
+from somatize_jax.store.header import Header, describe
 from somatize_jax.sweep.cohort import Cohort
 from somatize_jax.sweep.ledger import Ledger
+from somatize_jax.sweep.plan import Plan
 from somatize_jax.sweep.program import Program
 from somatize_jax.sweep.trees import Skeleton
 
@@ -23,8 +24,8 @@ from somatize_jax.sweep.trees import Skeleton
 class Checkpoint:
     """Saves a sweep after each rung and wave, and holds what was last saved."""
 
-    def __init__(self, store: str | os.PathLike[str], space: Space, header: Header) -> None:
-        self._journal = folders.Folder.open(store, space, header)
+    def __init__(self, store: str | os.PathLike[str], plan: Plan) -> None:
+        self._journal = folders.Folder.open(store, plan.source.space, _header(plan))
         self._folder = folder = self._journal.folder
         self._path, self._lock = folder / "checkpoint.npz", folders.lock(folder, "sweep")
         try:
@@ -117,7 +118,25 @@ class Checkpoint:
         return state
 
 
-def digest(arrays: list[Any], skeleton: Skeleton) -> str:
+def _header(plan: Plan) -> Header:
+    training, rules, source, common, groups, schedule = plan
+    key, data, folds = common.arrays
+    fixed = {
+        "sampler": str(source),
+        "seed": splitmix.seed(key),
+        "data": _digest(data, common.data),
+        "folds": _digest(folds, common.fold),
+        "repeats": common.repeats,
+        "n_trials": source.count,
+        "wave": schedule.wave,
+        "pruner": list(map(str, rules.pruners)),
+        "stop": list(map(str, rules.stops)),
+        "static": groups.static,
+    }
+    return describe(source.space, rules, training.steps, fixed)
+
+
+def _digest(arrays: list[Any], skeleton: Skeleton) -> str:
     """A hash of a pytree's arrays and of its plain values."""
     found = hashlib.sha256(
         repr([x for x in skeleton.leaves if isinstance(x, str | int | float)]).encode()

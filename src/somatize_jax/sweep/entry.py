@@ -1,28 +1,19 @@
-"""`sweep` as users call it. Its settings are checked here, before any work."""
+"""`sweep` as users call it. The machinery is imported by the first call."""
 
-import contextlib
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from jax.sharding import Mesh
 
 from somatize_jax import budget as budgets
-from somatize_jax import check, limits, splitmix
 from somatize_jax import pruner as pruners
-from somatize_jax.errors import SweepError
-from somatize_jax.goal import agree
-from somatize_jax.rules import Rules
-from somatize_jax.sampler.base import searchable
+from somatize_jax import splitmix
 from somatize_jax.space import Space
-from somatize_jax.store.header import describe
-from somatize_jax.sweep.groups import Groups
-from somatize_jax.sweep.loop import Loop
-from somatize_jax.sweep.model import Common
-from somatize_jax.sweep.outcome import SweepResults
-from somatize_jax.sweep.schedule import Schedule
-from somatize_jax.sweep.source import Source
 from somatize_jax.sweep.training import SweepTrial, Training
+
+if TYPE_CHECKING:
+    from somatize_jax.sweep.outcome import SweepResults
 
 Pruners = pruners.Base | list[pruners.Base] | None
 
@@ -50,7 +41,7 @@ def sweep(
     mesh: Mesh | None = None,
     store: str | os.PathLike[str] | None = None,
     progress: bool = True,
-) -> SweepResults:
+) -> "SweepResults":
     """Evaluate many trials under `vmap`. Ctrl-C returns the trials that had finished.
 
     Args:
@@ -85,37 +76,20 @@ def sweep(
     >>> results.best_trial.params
     Point({'x': 3})
     """
-    rules = Rules.of(goal, watch, score, pruner, stop, budget)
-    agree(rules.objectives.given, sampler)
-    training, source = Training.of(training), Source(sampler, searchable(space), n_trials)
-    common, groups = Common(seed, data, folds, repeats), Groups(space, static, max_groups)
-    if source.count * (cells := max(training.steps, len(space), common.runs)) > limits.CELLS:
-        raise SweepError(
-            f"{source.count:,} trials of {cells:,} steps, knobs or runs each are more than "
-            f"{limits.CELLS:,} values. Use fewer, or do more work in each step."
-        )
-    if batch_size is not None:
-        batch_size = check.whole(batch_size, "batch_size", SweepError, 1, limits.TRIALS)
-    learns = source.guided or any(judge.compares for judge in rules.judges)
-    wave = source.generation if wave is None else wave
-    schedule = Schedule(source.count, training.steps, budget, wave, learns)
-    loop = Loop(training, common, source, groups, rules, schedule, batch_size, mesh)
-    if store is None:
-        return loop.run(progress, None)
-    from somatize_jax.sweep.checkpoint import Checkpoint, digest
+    from somatize_jax.objectives import Objectives
+    from somatize_jax.rules import Rules
+    from somatize_jax.sweep.groups import Groups
+    from somatize_jax.sweep.loop import Loop
+    from somatize_jax.sweep.model import Common
+    from somatize_jax.sweep.plan import Plan
+    from somatize_jax.sweep.source import Source
 
-    fixed = {
-        "sampler": str(source),
-        "seed": splitmix.seed(common.arrays[0]),
-        "data": digest(common.arrays[1], common.data),
-        "folds": digest(common.arrays[2], common.fold),
-        "repeats": common.repeats,
-        "n_trials": source.count,
-        "wave": wave and len(schedule.waves[0]),
-        "pruner": list(map(str, rules.pruners)),
-        "stop": list(map(str, rules.stops)),
-        "static": groups.static,
-    }
-    checkpoint = Checkpoint(store, space, describe(space, rules, training.steps, fixed))
-    with contextlib.closing(checkpoint):
-        return loop.run(progress, checkpoint)
+    plan = Plan.of(
+        Training.of(training),
+        Rules.of(Objectives.of(goal, watch), score, pruner, stop, budget),
+        Source(sampler, space, n_trials),
+        Common(seed, data, folds, repeats),
+        Groups(space, static, max_groups),
+        wave,
+    )
+    return Loop(plan, batch_size, mesh).run(progress, store)

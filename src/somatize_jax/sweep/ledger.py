@@ -9,6 +9,7 @@ import numpy as np
 from somatize_jax import x64
 from somatize_jax.curves import Scoring
 from somatize_jax.goal import loss
+from somatize_jax.lessons import Ended
 from somatize_jax.reason import Kind, Verdicts
 from somatize_jax.record import Trial
 from somatize_jax.rules import Rules
@@ -22,7 +23,7 @@ class Ledger:
 
     def __init__(self, layout: Layout, trials: int, steps: int, runs: int, rules: Rules) -> None:
         self.layout, self.goal, self.scoring = layout, rules.goal, rules.scoring
-        self.objectives = rules.objectives
+        self.objectives, self.rules = rules.objectives, rules
         self.size = 0
         """How many trials have a point."""
         self.numbers = np.zeros((trials, len(layout)))  # NaN for an inactive knob
@@ -30,9 +31,7 @@ class Ledger:
         self.lengths = np.zeros(trials, np.int32)
         self.all_scores = np.zeros((trials, len(self.objectives.names)))
         self._metrics: dict[str, tuple[np.ndarray, np.ndarray]] = {}  # values, and who has them
-        self.curves = self._metric(self.objectives.names[self.objectives.watched], (trials, steps))[
-            0
-        ]
+        self.curves = self._metric(rules.watched, (trials, steps))[0]
         """The reports of the watched objective, which `scores` and `fold_scores` are of too."""
         self.fold_scores = np.zeros((trials, runs))
         self.durations, self.started = np.zeros(trials), np.zeros(trials)
@@ -82,17 +81,8 @@ class Ledger:
 
     def scores_at(self, rows: np.ndarray, reports: int) -> np.ndarray:
         """`[rows, objectives]`: the scores that some trials had after so many reports."""
-        tables = [self._metrics[name][0] for name in self.objectives.names]
-        if self.scoring is Scoring.MEAN:
-            return np.stack(
-                [self.scoring.of(table[rows, :reports], self.goal) for table in tables], 1
-            )
-        at = reports - 1
-        if self.scoring is Scoring.BEST:
-            curves = self.curves[rows, :reports]
-            hits = curves == self.scoring.of(curves, self.goal)[:, None]
-            at = np.where(hits.any(axis=1), hits.argmax(axis=1), at)  # type: ignore[assignment]
-        return np.stack([table[rows, at] for table in tables], axis=1)
+        names = self.objectives.names
+        return self.rules.scores([self._metrics[name][0][rows, :reports] for name in names])
 
     def end(self, rows: np.ndarray, state: State, reasons: Verdicts | None = None) -> None:
         """End some trials. Those that have diverged are pruned, whatever `state` says."""
@@ -103,6 +93,13 @@ class Ledger:
             self.reasons.code[rows[at]] = Kind.DIVERGED.code
             self.reasons.evidence[rows[at], 0] = x64.to_pairs(self.all_scores[rows[at], objective])
         self.states[rows] = np.where(self.diverged(rows), State.PRUNED.code, state.code)
+
+    def ended(self, first: int, rung: int | None) -> Ended:
+        """The trials from `first` on, between waves. With a rung, their scores are those there."""
+        rows = np.arange(first, self.size)
+        states = np.where(self.diverged(rows), State.FAILED.code, self.states[rows])
+        scores = self.scores_at(rows, rung) if rung and len(rows) else self.all_scores[rows]
+        return Ended(self.numbers[rows], states, self.lengths[rows], scores)
 
     def diverged(self, rows: np.ndarray) -> np.ndarray:
         """Which of these trials have diverged."""

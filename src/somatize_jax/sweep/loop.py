@@ -9,21 +9,19 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
+from somatize_jax import check, limits
 from somatize_jax.curves import Scoring
-from somatize_jax.rules import Rules
+from somatize_jax.errors import SweepError
 from somatize_jax.state import State
 from somatize_jax.sweep.cohort import Cohort, join
 from somatize_jax.sweep.device import Device, Load
-from somatize_jax.sweep.groups import Groups
 from somatize_jax.sweep.ledger import Ledger
-from somatize_jax.sweep.model import Common, Model
+from somatize_jax.sweep.model import Model
 from somatize_jax.sweep.outcome import SweepResults
+from somatize_jax.sweep.plan import Plan
 from somatize_jax.sweep.program import Program
 from somatize_jax.sweep.referee import Referee
 from somatize_jax.sweep.runner import Runner, Stretch, Work
-from somatize_jax.sweep.schedule import Schedule
-from somatize_jax.sweep.source import Source
-from somatize_jax.sweep.training import Training
 
 if TYPE_CHECKING:  # it brings in filelock, which only a store needs
     from somatize_jax.sweep.checkpoint import Checkpoint
@@ -32,19 +30,12 @@ if TYPE_CHECKING:  # it brings in filelock, which only a store needs
 class Loop:
     """One run of a sweep."""
 
-    def __init__(
-        self,
-        training: Training,
-        common: Common,
-        source: Source,
-        groups: Groups,
-        rules: Rules,
-        schedule: Schedule,
-        batch_size: int | None,
-        mesh: Any,
-    ) -> None:
-        self._training, self._common, self._source = training, common, source
+    def __init__(self, plan: Plan, batch_size: int | None, mesh: Any) -> None:
+        self._plan = _, rules, source, common, groups, schedule = plan
+        self._training, self._common, self._source = plan.training, common, source
         self._groups, self._rules, self._schedule = groups, rules, schedule
+        if batch_size is not None:
+            batch_size = check.whole(batch_size, "batch_size", SweepError, 1, limits.TRIALS)
         self._load = Load(max(map(len, schedule.waves)), schedule.planned, batch_size)
         shape = schedule.trials, schedule.steps, common.runs
         self._ledger = Ledger(source.space.layout, *shape, rules)
@@ -56,12 +47,16 @@ class Loop:
         self._pool = ThreadPoolExecutor(self._device.threads, "somatize")
         self._runner = Runner(rules, self._ledger, groups, self._device, self._pool)
 
-    def run(self, progress: bool, checkpoint: "Checkpoint | None") -> SweepResults:
+    def run(self, progress: bool, store: Any) -> SweepResults:
         """Run every wave, or as many as Ctrl-C allows."""
-        interrupted, self._checkpoint = False, checkpoint
+        interrupted = False
         try:
+            if store is not None:
+                from somatize_jax.sweep.checkpoint import Checkpoint
+
+                self._checkpoint = Checkpoint(store, self._plan)
             self._prepare()
-            saved = self._resume(checkpoint) if checkpoint else range(0)
+            saved = self._resume(self._checkpoint) if self._checkpoint else range(0)
             with _bar(self._schedule.planned, int(self._ledger.lengths.sum()), progress) as tick:
                 for wave in self._schedule.waves:
                     if wave.start < saved.start:
@@ -76,6 +71,8 @@ class Loop:
         finally:
             self._runner.cancelled.set()
             self._pool.shutdown(cancel_futures=True)
+            if self._checkpoint:
+                self._checkpoint.close()
         self._ledger.states[self._ledger.where(State.RUNNING)] = State.PENDING.code
         results = SweepResults(self._source.space, self._ledger, self._best_state(), interrupted)
         if interrupted:
@@ -105,7 +102,7 @@ class Loop:
         return saved
 
     def _open(self, trials: range) -> None:
-        self._enter(self._source.numbers(trials, self._ledger, self._schedule))
+        self._enter(self._source.numbers(trials, self._ledger))
 
     def _enter(self, numbers: np.ndarray) -> None:
         self._members[self._ledger.open(numbers)] = self._groups.of(numbers)

@@ -15,24 +15,17 @@ class Referee:
 
     def __init__(self, rules: Rules, ledger: Ledger, first: int) -> None:
         self._rules, self._ledger = rules, ledger
-        others = None
-        if any(judge.compares for judge in rules.judges):
-            completed = ledger.where(State.COMPLETED)
-            completed = completed[completed < first]
-            shape = limits.capacity(len(completed), 128), ledger.curves.shape[1]
-            others = curves.padded(ledger.curves[completed], ledger.lengths[completed], shape)
-        self._digests = [
-            pruning.digest.on_host(judge, others) if others and judge.compares else None
-            for judge in rules.judges
-        ]
+        completed = ledger.where(State.COMPLETED) if rules.compares else np.zeros(0, int)
+        completed = completed[completed < first]
+        table = ledger.curves[completed], ledger.lengths[completed]
+        self._digests = pruning.digests(rules.judges, table)
 
     def judge(self, trials: np.ndarray, reports: int, room: int) -> None:
         """End those of at most `room` trials that a pruner or `stop=` objects to."""
         rules, ledger = self._rules, self._ledger
         shape = limits.capacity(room), limits.capacity(reports, pruning.REPORTS)
-        mine = curves.padded(ledger.curves[trials, :reports], reports, shape)
-        for number, (judge, digest) in enumerate(zip(rules.judges, self._digests, strict=True)):
-            state = State.PRUNED if number < len(rules.pruners) else State.COMPLETED
+        mine = curves.padded(ledger.curves[trials, :reports], reports, *shape)
+        for judge, digest, state in zip(rules.judges, self._digests, rules.endings, strict=True):
             self._end(trials, pruning.judge.on_host(judge, mine, digest), state)
 
     def cut(self, bracket: np.ndarray, rung: int) -> None:

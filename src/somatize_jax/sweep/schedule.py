@@ -35,6 +35,8 @@ class Schedule:
                 trials if wave is None else check.whole(wave, "wave", SweepError, 1, limits.TRIALS)
             )
             starts = list(range(0, trials, size))
+        self.wave = None if wave is None else min(size, trials)
+        """The size of every wave, if that was given."""
         self.waves = [range(*ends) for ends in itertools.pairwise([*starts, trials])]
 
     def stretches(self, bracket: int) -> list[tuple[int, int]]:

@@ -10,12 +10,13 @@ from somatize_jax import limits, rules, x64
 from somatize_jax import sampler as samplers
 from somatize_jax.errors import SweepError
 from somatize_jax.history import History
+from somatize_jax.lessons import Lessons
+from somatize_jax.sampler.base import searchable
 from somatize_jax.sampler.generational import Generational
-from somatize_jax.space import Point, Points, Space
+from somatize_jax.space import Point, Space
 from somatize_jax.space.points import masked
 from somatize_jax.state import State
 from somatize_jax.sweep.ledger import Ledger
-from somatize_jax.sweep.schedule import Schedule
 
 _AT_ONCE = 2**17  # values
 
@@ -24,8 +25,8 @@ class Source:
     """Gives trials their numbers: `[trials, knobs]`, with NaN for an inactive knob."""
 
     def __init__(self, sampler: Any, space: Space, n_trials: int | None) -> None:
-        self.space, self._sampler, self._listed = space, sampler, None
-        self._history: History | None = None
+        self.space, self.sampler, self._listed = searchable(space), sampler, None
+        self._lessons: Lessons | None = None
         self.generation = sampler.generation(space) if isinstance(sampler, Generational) else None
         """The size of wave that suits the sampler, if one does."""
         if hasattr(sampler, "ask") and not isinstance(sampler, type):
@@ -45,53 +46,36 @@ class Source:
     def __str__(self) -> str:
         if self._listed is not None:
             return f"list:{hashlib.sha256(self._listed.tobytes()).hexdigest()[:32]}"
-        ours = isinstance(self._sampler, samplers.Base)
-        return str(self._sampler) if ours else type(self._sampler).__qualname__
+        ours = isinstance(self.sampler, samplers.Base)
+        return str(self.sampler) if ours else type(self.sampler).__qualname__
 
-    def numbers(self, trials: range, ledger: Ledger, schedule: Schedule) -> np.ndarray:
+    def numbers(self, trials: range, ledger: Ledger) -> np.ndarray:
         """The numbers of these trials: fewer, if the sampler runs out."""
         if self._listed is not None:
             return self._listed[trials.start : trials.stop]
-        if not isinstance(self._sampler, samplers.Base):
+        if not isinstance(self.sampler, samplers.Base):
             return self._numbers(self._ask_each(trials, ledger))
         if self.guided:
-            self._history = self._lessons(ledger, schedule)
-            return masked(self._sampler.ask_many(self.space, trials, self._history).drawn)
+            return masked(self.sampler.ask_many(self.space, trials, self._history(ledger)).drawn)
         size = min(limits.capacity(len(trials), 64), max(64, _AT_ONCE // len(self.space)))
         index = np.arange(size, dtype=np.uint32)
         kernel = samplers.base.rows.briefly if size >= len(trials) else samplers.base.rows.on_host
-        parts = [kernel(self._sampler, self.space, index + start, None) for start in trials[::size]]
+        parts = [kernel(self.sampler, self.space, index + start, None) for start in trials[::size]]
         return np.concatenate(list(map(x64.from_pairs, parts)))[: len(trials)]
 
-    def _lessons(self, ledger: Ledger, schedule: Schedule) -> History:
-        """The trials so far, as a guided sampler should see them."""
-        history, brackets = self._history, schedule.brackets.any()
-        if history is None or brackets:
-            room = self.count if self._sampler.least_capacity > 1 else None
-            history = History.empty(
-                self.space, room and limits.capacity(room), len(ledger.objectives.names)
-            )
-        rows = np.arange(len(history), ledger.size)
-        states, scores, steps = ledger.states[rows], ledger.all_scores[rows], ledger.lengths[rows]
-        if brackets and len(rows):
-            states, steps = rules.one_rung(
-                schedule.rungs,
-                len(self.space),
-                steps,
-                scores,
-                lambda at, rung: ledger.scores_at(rows[at], rung),
-            )
-        states = np.where(ledger.diverged(rows), State.FAILED.code, states)
-        return history.add(
-            Points.of(self.space.layout, ledger.numbers[rows]), scores, states, steps
-        )
+    def _history(self, ledger: Ledger) -> History:
+        if self._lessons is None:
+            room = limits.capacity(self.count) if self.sampler.least_capacity > 1 else None
+            empty = History.empty(self.space, room, len(ledger.objectives.names))
+            self._lessons = Lessons(empty, ledger.rules.budget, ledger.curves.shape[1])
+        return self._lessons.learn(ledger.ended)
 
     def _ask_each(self, trials: range, ledger: Ledger) -> Iterable[Point]:
         finished: list[tuple[Point, Any]] = [
             (ledger.point(index), ledger.score(index)) for index in ledger.where(State.COMPLETED)
         ]
         for trial in trials:
-            if (asked := self._sampler.ask(self.space, trial, list(finished))) is None:
+            if (asked := self.sampler.ask(self.space, trial, list(finished))) is None:
                 return
             finished.append((self.space.point(asked), None))
             yield finished[-1][0]

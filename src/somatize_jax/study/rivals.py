@@ -1,0 +1,54 @@
+"""The other trials, as pruners and budgets take them. Each that has ended is read once."""
+
+from typing import Any
+
+import numpy as np
+
+from somatize_jax import arrays, limits, scores
+from somatize_jax.pruner import base as pruning
+from somatize_jax.rules import Rules
+from somatize_jax.state import State
+from somatize_jax.store.book import Book, Bookmark
+
+
+class Completed:
+    """The curves of the completed trials."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._mark, self._table = rules, Bookmark(), scores.EMPTY
+        self._digests: list[Any] = []
+
+    def digests(self, book: Book) -> list[Any]:
+        """What each of the judges needs of them."""
+        if self._mark.lost(book):
+            self._table, self._digests = scores.EMPTY, []
+        rows = [book.rows[index] for index in self._mark.news(book)] if self._rules.compares else []
+        watched = self._rules.watched
+        if new := [row.curve(watched) for row in rows if row.state is State.COMPLETED]:
+            self._table = scores.extended(self._table, new)
+        if new or not self._digests:
+            self._digests = pruning.digests(self._rules.judges, self._table)
+        return self._digests
+
+
+class Rung:
+    """The score of every trial that has made so many reports, whatever became of it."""
+
+    def __init__(self, rules: Rules, reports: int) -> None:
+        self._rules, self._reports, self._mark = rules, reports, Bookmark()
+        self._scores, self._reached = np.zeros(0), np.zeros(0, bool)
+
+    def field(self, book: Book) -> tuple[np.ndarray, np.ndarray]:
+        """Their indices, ascending, and their scores."""
+        rules, size = self._rules, limits.capacity(len(book.rows), 1024)
+        if self._mark.lost(book):
+            self._scores, self._reached = self._scores[:0], self._reached[:0]
+        self._scores = arrays.padded(self._scores, size)
+        self._reached = arrays.padded(self._reached, size)
+        for index in (*self._mark.news(book), *book.running, *book.pending):
+            curve = book.rows[index].curve(rules.watched)[: self._reports]
+            self._reached[index] = reached = len(curve) == self._reports
+            if reached:
+                self._scores[index] = rules.scoring.of(np.array(curve), rules.goal)
+        index = self._reached.nonzero()[0]
+        return index, self._scores[index]

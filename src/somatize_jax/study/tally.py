@@ -1,0 +1,31 @@
+"""A study's trials as columns. Each that has ended is read once."""
+
+import numpy as np
+
+from somatize_jax import arrays, limits
+from somatize_jax.report.view import Columns
+from somatize_jax.rules import Rules
+from somatize_jax.store.book import Book, Bookmark
+
+
+class Tally:
+    """Keeps the columns up to date, so that a loop may look at its best trial after each one."""
+
+    def __init__(self, rules: Rules) -> None:
+        self._rules, self._mark = rules, Bookmark()
+
+    def columns(self, book: Book) -> Columns:
+        """The columns as they stand now."""
+        count, objectives = len(book.rows), len(self._rules.objectives.goals)
+        if self._mark.lost(book):
+            codes, scores = np.zeros(0, np.int8), np.zeros((0, objectives))
+            self._kept = Columns(codes, scores, codes, np.zeros(0, int), np.zeros(0))
+        kept = self._kept = Columns(*(arrays.padded(x, limits.capacity(count)) for x in self._kept))
+        at = [*self._mark.news(book), *book.running, *book.pending]
+        rows, places = [book.rows[index] for index in at], np.array(at, int)
+        kept.states[places] = [row.state.code for row in rows]
+        kept.scores[places] = book.scores(at, objectives)
+        kept.reasons[places] = [why.kind.code if (why := row.reason) else 0 for row in rows]
+        kept.reports[places] = [len(row.reports.get(self._rules.watched, ())) for row in rows]
+        kept.durations[places] = [row.seconds for row in rows]
+        return Columns(*(column[:count].copy() for column in kept))
