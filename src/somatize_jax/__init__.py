@@ -1,6 +1,8 @@
 """Hyperparameter search and cross-validation as pure jitted functions of a key and an index."""
 
 import importlib
+import sys
+import types
 from typing import TYPE_CHECKING, Any
 
 from somatize_jax import budget, limits, pareto, partition, pruner, sampler, splitmix
@@ -35,7 +37,6 @@ from somatize_jax.reason import Reason, Verdicts
 from somatize_jax.sampler import Sampler
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
-from somatize_jax.sweep import SweepTrial, Training, sweep
 
 if TYPE_CHECKING:
     from somatize_jax.declare import Searchable, search
@@ -48,7 +49,7 @@ if TYPE_CHECKING:
     from somatize_jax.record import Trial
     from somatize_jax.report.folds import plot_folds
     from somatize_jax.study import LiveTrial, Study, events
-    from somatize_jax.sweep.outcome import SweepResults
+    from somatize_jax.sweep import SweepResults, SweepTrial, Training, sweep
 
 _ON_DEMAND = {
     "declare": ("Searchable", "search"),
@@ -59,21 +60,29 @@ _ON_DEMAND = {
     "record": ("Trial",),
     "report.folds": ("plot_folds",),
     "study": ("LiveTrial", "Study", "events"),
-    "sweep.outcome": ("SweepResults",),
+    "sweep": ("SweepResults", "SweepTrial", "Training", "sweep"),
 }
 
 
-def __getattr__(name: str) -> Any:
+class _Package(types.ModuleType):
     """What a bare loop does not need is imported when it is first named."""
-    for module, names in _ON_DEMAND.items():
-        if name in names:
-            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __getattr__(self, name: str) -> Any:
+        for module, names in _ON_DEMAND.items():
+            if name in names:
+                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        # Importing the package `sweep` binds its name here, which is to stand for the function.
+        package = name == "sweep" and isinstance(value, types.ModuleType)
+        super().__setattr__(name, value.sweep if package else value)
+
+    def __dir__(self) -> list[str]:
+        return sorted({*vars(self), *__all__})
 
 
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
-
+sys.modules[__name__].__class__ = _Package
 
 __all__ = [
     "KNOBS",

@@ -60,6 +60,13 @@ def put(table: Array, at: Array, values: Array) -> Array:
     )
 
 
+def flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+    """A pytree's arrays as one vector, and the way back."""
+    from jax.flatten_util import ravel_pytree  # which few need, and is slow to import
+
+    return ravel_pytree(tree)
+
+
 def followed(links: Array) -> Array:
     """Where each chain of `links` ends, at a place that links to itself. Each turn halves them."""
     return lax.scan(lambda to, _: (to[to], None), links, length=len(links).bit_length())[0]

@@ -17,14 +17,15 @@ _ALWAYS = {
     ),
 }
 _QUICK = _ALWAYS | {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
-_SERIAL = _QUICK | {
+_UNSPLIT = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-    "xla_cpu_multi_thread_eigen": False,
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
+_SERIAL = _QUICK | _UNSPLIT | {"xla_cpu_multi_thread_eigen": False}
 _SMALL = _SERIAL | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter"}
 _EFFORTS = {
     "full": _ALWAYS,
+    "shared": _ALWAYS | _UNSPLIT,  # for programs that run side by side, and so fill the cores
     "quick": _QUICK,  # compiles in two thirds of the time, and may run a fifth slower
     # Unless the library gets a table's sums, XLA fuses them into each look-up: six times slower.
     "tables": {name: value for name, value in _QUICK.items() if "ynn" not in name},
@@ -33,7 +34,7 @@ _EFFORTS = {
     "small": _SMALL,  # for our own kernels, which have no long sums of floats to keep accurate
     "least": _SMALL | {"xla_backend_optimization_level": 0},  # a third, and three times slower
 }
-Effort = Literal["full", "quick", "tables", "serial", "small", "least"]
+Effort = Literal["full", "shared", "quick", "tables", "serial", "small", "least"]
 
 
 @functools.cache
@@ -43,15 +44,18 @@ def options(effort: Effort) -> dict[str, Any]:
 
 
 @functools.cache
-def _usable() -> list[str]:
-    free = {name: x for name, x in _SMALL.items() if name not in os.environ.get("XLA_FLAGS", "")}
-    return list(free) if _known(free) else [name for name in free if _known({name: free[name]})]
-
-
-def _known(options: dict[str, Any]) -> bool:
+def _usable() -> frozenset[str]:
+    """XLA names the first option that it lacks. One that none has saves compiling to find out."""
+    left = {name: x for name, x in _SMALL.items() if name not in os.environ.get("XLA_FLAGS", "")}
     with jax.default_device(host.device()), jax.core.eval_context():
+        nothing = jax.jit(lambda: None).lower()
+    while True:
         try:
-            jax.jit(lambda: None).lower().compile(options)
-        except jax.errors.JaxRuntimeError:
-            return False
-    return True
+            nothing.compile(left | {"xla_zzz": True})
+        except jax.errors.JaxRuntimeError as error:
+            if "xla_zzz" in str(error):
+                return frozenset(left)
+            if lacking := [name for name in left if name in str(error)]:
+                del left[lacking[0]]
+                continue
+        return frozenset()

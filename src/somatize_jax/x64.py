@@ -57,25 +57,10 @@ class Kernel(Generic[P, R]):
         """`on_host`, for so little work in all that optimising the code would not pay."""
         return self._now("least", args, kwargs)
 
-    def bound(self, *fixed: Any, like: np.ndarray) -> Callable[[np.ndarray], Array]:
-        """`on_host` with all but its last argument given, at half the cost of a call."""
-        leaves, structure = jax.tree.flatten(fixed)
-        shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (*leaves, like))
-        return functools.partial(_ahead_of_time(self, structure, shapes), *leaves)
-
     def _now(self, effort: compiler.Effort, args: Any, kwargs: Any) -> R:
         with jax.default_device(host.device()), jax.core.eval_context():
             answer: Any = self._with_effort(effort)(*args, **kwargs)
         return np.asarray(answer) if hasattr(answer, "dtype") else jax.tree.map(np.asarray, answer)  # type: ignore[return-value]
-
-
-@functools.lru_cache(256)
-def _ahead_of_time(kernel: Kernel[..., Any], structure: Any, shapes: tuple[Any, ...]) -> Any:
-    """Compiled code is tied to its device and ignores any trace, so it needs no scope to call."""
-    flat = jax.jit(lambda *leaves: kernel(*structure.unflatten(leaves[:-1]), leaves[-1]))
-    options = compiler.options(kernel._effort)
-    with jax.default_device(host.device()), jax.core.eval_context():
-        return flat.lower(*shapes).compile(options)
 
 
 def kernel(
@@ -83,6 +68,24 @@ def kernel(
 ) -> Callable[[Callable[P, R]], Kernel[P, R]]:
     """Make a function a `Kernel`. `static` names the arguments that fix a shape."""
     return lambda function: Kernel(function, static, effort)
+
+
+def bound(
+    kernel: Kernel[..., Any], *fixed: Any, like: np.ndarray, effort: compiler.Effort
+) -> Callable[[np.ndarray], Any]:
+    """A kernel on the CPU with all but its last argument given, which halves the cost of a call."""
+    leaves, structure = jax.tree.flatten(fixed)
+    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (*leaves, like))
+    return functools.partial(_compiled(kernel, structure, shapes, effort), *leaves)
+
+
+@functools.lru_cache(256)
+def _compiled(kernel: Kernel[..., Any], fixed: Any, shapes: Any, effort: compiler.Effort) -> Any:
+    """Compiled code is tied to its device and ignores any trace, so it needs no scope to call."""
+    flat = jax.jit(lambda *leaves: kernel(*fixed.unflatten(leaves[:-1]), leaves[-1]))
+    options = compiler.options(effort)
+    with jax.default_device(host.device()), jax.core.eval_context():
+        return flat.lower(*shapes).compile(options)
 
 
 def traced(*trees: Any) -> bool:

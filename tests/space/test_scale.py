@@ -31,7 +31,7 @@ UNITS = [reference.random_unit(4, trial, 0) for trial in range(512)]
         (Space().int("x", 5, 8, scale="reverse_log"), {5, 6, 7, 8}),
         (Space().int("x", -2, 1), {-2, -1, 0, 1}),
     ],
-    ids=str,
+    ids=lambda given: str(given) if isinstance(given, Space) else "",
 )
 def test_a_knob_with_levels_takes_exactly_those(space, values):
     assert set(drawn(space)) == values

@@ -15,7 +15,7 @@ from somatize_jax.extras import need
 from somatize_jax.lazy import Lazy
 from somatize_jax.partition.fault import Fault, Need, refuse
 from somatize_jax.partition.fold import Fold, of_indices
-from somatize_jax.partition.samples import Padded, Samples
+from somatize_jax.partition.samples import LEAST, Padded, Samples
 from somatize_jax.scheme import Scheme
 
 
@@ -103,7 +103,7 @@ class Base(Scheme):
     def _held_out(self, samples: Samples) -> np.ndarray:
         """On the host: `assign`."""
         n = self._size(samples)
-        return self._run(_cut.on_host, samples)[:n]
+        return self._run(_cut.briefly if n <= LEAST else _cut.on_host, samples)[:n]
 
     def _size(self, samples: Samples) -> int:
         """The number of samples, once they are known to have the keys that the scheme needs."""

@@ -12,6 +12,9 @@ from somatize_jax import arrays, check, limits
 from somatize_jax.errors import SamplesError
 from somatize_jax.partition import labels
 
+LEAST = 1024
+"""The least capacity."""
+
 
 @jax.tree_util.register_pytree_node_class
 class Samples:
@@ -89,7 +92,7 @@ class Padded(NamedTuple):
     @classmethod
     def of(cls, samples: Samples, keys: tuple[str, ...]) -> "Padded":
         """`samples` with only the `keys` that a scheme needs."""
-        size = limits.capacity(samples.n, 1024)
+        size = limits.capacity(samples.n, LEAST)
         classes = arrays.padded(samples.classes, size) if "classes" in keys else None
         groups = arrays.padded(samples.groups, size) if "groups" in keys else None
         sizes = Sizes(

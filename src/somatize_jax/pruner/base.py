@@ -16,6 +16,8 @@ from somatize_jax.scheme import Scheme
 REPORTS = 64
 """The least capacity of a curve in a shell."""
 
+_TRIALS = 128  # the least capacity for others
+
 
 class Base(Scheme):
     """A pruner: when to give up. It stops nothing itself; the loop stops stepping."""
@@ -33,7 +35,9 @@ class Base(Scheme):
     def against(self, reports: np.ndarray | list[float], others: Any) -> Reason | None:
         """`verdict`, given the others' `field` or its `digest`."""
         mine = curves.single(reports, limits.capacity(len(reports), REPORTS))
-        return unpacked(_verdict.on_host(host.placed(self), mine, others))
+        few = isinstance(others, Curves) and others.values.size <= 2 * _TRIALS * REPORTS
+        kernel = _verdict.briefly if few else _verdict.on_host
+        return unpacked(kernel(host.placed(self), mine, others))
 
     def judge(self, mine: Any, others: Any = ()) -> Verdicts:
         """The kernel: a verdict on each curve of `mine` at its latest report.
@@ -53,7 +57,7 @@ class Base(Scheme):
 
 def field(others: scores.Table, reports: int) -> Curves:
     """On the host: at least the first `reports` of other trials' curves, padded to capacities."""
-    trials = limits.capacity(len(others[0]), 128)
+    trials = limits.capacity(len(others[0]), _TRIALS)
     return curves.padded(*others, trials, limits.capacity(reports, REPORTS))
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, check, host, limits, x64
+from somatize_jax import arrays, check, compiler, host, limits, x64
 from somatize_jax.errors import SamplerError
 from somatize_jax.scheme import Scheme
 from somatize_jax.space import Point, Points, Space
@@ -25,6 +25,7 @@ class Base(Scheme):
     _error = SamplerError
     guided: ClassVar[bool] = False
     """Whether its points depend on what has been tried."""
+    _effort: ClassVar[compiler.Effort] = "small"  # with which `ask` is compiled
 
     def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
         """The point for a trial, or None once the sampler has run out."""
@@ -143,4 +144,5 @@ def _page(sampler: Base, space: Space, page: int) -> np.ndarray:
 
 @functools.lru_cache(16)
 def _pages(sampler: Base, space: Space) -> Callable[[np.ndarray], Any]:
-    return rows.bound(*host.placed((sampler, space)), like=np.zeros(_PAGE, np.uint32))
+    like = np.zeros(_PAGE, np.uint32)
+    return x64.bound(rows, *host.placed((sampler, space)), like=like, effort=sampler._effort)

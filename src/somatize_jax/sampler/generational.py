@@ -4,12 +4,11 @@ import math
 from typing import Any
 
 import jax
-import jax.flatten_util
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import x64
+from somatize_jax import arrays, x64
 from somatize_jax.history import History
 from somatize_jax.sampler import base
 from somatize_jax.sampler.cube import Cube
@@ -98,7 +97,7 @@ class Generational(Guided):
 
     def _flattened(self, evidence: Evidence) -> tuple[Array, Any]:
         state, cursor = self._start(evidence)
-        return jax.flatten_util.ravel_pytree((jnp.float64(cursor), state))
+        return arrays.flattened((jnp.float64(cursor), state))
 
     def _read(self, evidence: Evidence, flat: Array) -> Array:
         """A flat state, led by its cursor, after all the whole generations that follow that."""
@@ -120,7 +119,7 @@ class Generational(Guided):
             ).at
             last = at[jnp.asarray(size, jnp.int32) - 1]
             state = self._advance(unravel(flat)[1], evidence.subset(at, size), self._dice(1, last))
-            return jax.flatten_util.ravel_pytree((last + jnp.float64(1), state))[0]
+            return arrays.flattened((last + jnp.float64(1), state))[0]
 
         return lax.while_loop(whole, advance, flat)
 

@@ -17,6 +17,7 @@ from somatize_jax.space import Space, scale
 class Grid(Base):
     """Walks each combination once, with the first knob turning fastest, and then runs out."""
 
+    _effort = "least"  # its kernel is long, and a page of it is little work
     steps: int = scheme.count(1, limits.GRID_STEPS, default=5, static=True)
     shuffle: splitmix.Seed | None = scheme.seed(default=None)
 
@@ -63,6 +64,8 @@ def _levels(space: Space, steps: int) -> tuple[branches.Levels, Callable[[Array]
         return jnp.where(whole, own, distinct[level, knob])
 
     parent, values = branches.plan(space.layout).arrays()
+    if not len(parent):
+        return branches.Levels(counts, parent), numbers_at
     value = values[:, None]
     nearest = jnp.where(
         whole, jnp.round((value - row.low) / row.step), (distinct < value[:, None]).sum(1)

@@ -15,6 +15,7 @@ from somatize_jax.store import folder as folders
 from somatize_jax.store.book import Entry, ending, number
 from somatize_jax.store.header import Header, describe
 from somatize_jax.sweep.cohort import Cohort
+from somatize_jax.sweep.job import Best
 from somatize_jax.sweep.ledger import Ledger
 from somatize_jax.sweep.plan import Plan
 from somatize_jax.sweep.program import Program
@@ -46,15 +47,17 @@ class Checkpoint:
         """The trials of the last wave that was saved."""
         return range(*self._saved.get("wave", np.zeros(2, int)).tolist())
 
-    def save(self, ledger: Ledger, wave: range, cohorts: dict[int, Cohort], best: Any) -> None:
-        """Keep a wave's rows, its survivors' states, and the best trial's `(index, state)`."""
+    def save(
+        self, ledger: Ledger, wave: range, cohorts: dict[int, Cohort], best: Best | None
+    ) -> None:
+        """Keep a wave's rows, its survivors' states, and the best trial's."""
         arrays = {"wave": np.array([wave.start, wave.stop])} | ledger.columns(wave)
         for group, cohort in cohorts.items():
             arrays |= {f"trials/{group}": cohort.trials} | _raw(
                 f"state/{group}", cohort.arrays or []
             )
         if best:
-            arrays |= {"best": np.array(best[0])} | _raw("best", best[1])
+            arrays |= {"best": np.array(best.trial)} | _raw("best", best.state)
         with folders.writing(self._folder):
             folders.replace(self._path, lambda file: np.savez(file, allow_pickle=False, **arrays))
 
@@ -93,17 +96,15 @@ class Checkpoint:
     def cohort(self, group: int, program: Program, trials: np.ndarray) -> Cohort:
         """A group's running trials with their saved states, or with none if those were not kept."""
         if not np.array_equal(self._saved.get(f"trials/{group}", ()), trials) or not len(trials):
-            return Cohort(trials, None)
-        return Cohort(trials, self._state(f"state/{group}", program, len(trials)) or None)
+            return Cohort.of(trials)
+        return Cohort.of(trials, self._state(f"state/{group}", program, len(trials)) or None)
 
-    def best(
-        self, programs: list[Program], members: np.ndarray
-    ) -> tuple[int, Program, list[Any]] | None:
-        """The best trial's index, program and state."""
+    def best(self, programs: list[Program], members: np.ndarray) -> Best | None:
+        """The best trial that was saved."""
         if "best" not in self._saved:
             return None
         program = programs[members[index := int(self._saved["best"])]]
-        return index, program, self._state("best", program)
+        return Best(index, program, self._state("best", program))
 
     def _state(self, prefix: str, program: Program, *axes: int) -> list[Any]:
         like, axes = program.model.state, (*axes, program.model.common.runs)

@@ -1,19 +1,24 @@
-"""`sweep` as users call it. The machinery is imported by the first call."""
+"""`sweep` as users call it."""
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from jax.sharding import Mesh
 
 from somatize_jax import budget as budgets
 from somatize_jax import pruner as pruners
 from somatize_jax import splitmix
+from somatize_jax.objectives import Objectives
+from somatize_jax.rules import Rules
 from somatize_jax.space import Space
+from somatize_jax.sweep.groups import Groups
+from somatize_jax.sweep.loop import Loop
+from somatize_jax.sweep.model import Common
+from somatize_jax.sweep.outcome import SweepResults
+from somatize_jax.sweep.plan import Plan
+from somatize_jax.sweep.source import Source
 from somatize_jax.sweep.training import SweepTrial, Training
-
-if TYPE_CHECKING:
-    from somatize_jax.sweep.outcome import SweepResults
 
 Pruners = pruners.Base | list[pruners.Base] | None
 
@@ -41,7 +46,7 @@ def sweep(
     mesh: Mesh | None = None,
     store: str | os.PathLike[str] | None = None,
     progress: bool = True,
-) -> "SweepResults":
+) -> SweepResults:
     """Evaluate many trials under `vmap`. Ctrl-C returns the trials that had finished.
 
     Args:
@@ -76,14 +81,6 @@ def sweep(
     >>> results.best_trial.params
     Point({'x': 3})
     """
-    from somatize_jax.objectives import Objectives
-    from somatize_jax.rules import Rules
-    from somatize_jax.sweep.groups import Groups
-    from somatize_jax.sweep.loop import Loop
-    from somatize_jax.sweep.model import Common
-    from somatize_jax.sweep.plan import Plan
-    from somatize_jax.sweep.source import Source
-
     plan = Plan.of(
         Training.of(training),
         Rules.of(Objectives.of(goal, watch), score, pruner, stop, budget),

@@ -24,7 +24,7 @@ class Ledger:
     def __init__(self, layout: Layout, trials: int, steps: int, runs: int, rules: Rules) -> None:
         self.layout, self.goal, self.scoring = layout, rules.goal, rules.scoring
         self.objectives, self.rules = rules.objectives, rules
-        self.size = 0
+        self.steps, self.size = steps, 0
         """How many trials have a point."""
         self.numbers = np.zeros((trials, len(layout)))  # NaN for an inactive knob
         self.states = np.full(trials, State.PENDING.code, np.int8)
@@ -81,8 +81,9 @@ class Ledger:
 
     def scores_at(self, rows: np.ndarray, reports: int) -> np.ndarray:
         """`[rows, objectives]`: the scores that some trials had after so many reports."""
+        needed = slice(reports - 1 if self.scoring is Scoring.LAST else 0, reports)
         names = self.objectives.names
-        return self.rules.scores([self._metrics[name][0][rows, :reports] for name in names])
+        return self.rules.scores([self._metrics[name][0][rows, needed] for name in names])
 
     def end(self, rows: np.ndarray, state: State, reasons: Verdicts | None = None) -> None:
         """End some trials. Those that have diverged are pruned, whatever `state` says."""
@@ -93,6 +94,10 @@ class Ledger:
             self.reasons.code[rows[at]] = Kind.DIVERGED.code
             self.reasons.evidence[rows[at], 0] = x64.to_pairs(self.all_scores[rows[at], objective])
         self.states[rows] = np.where(self.diverged(rows), State.PRUNED.code, state.code)
+
+    def reopen(self, rows: np.ndarray) -> None:
+        """Make some trials running again, whatever had been decided of them."""
+        self.states[rows], self.reasons.code[rows] = State.RUNNING.code, 0
 
     def ended(self, first: int, rung: int | None) -> Ended:
         """The trials from `first` on, between waves. With a rung, their scores are those there."""

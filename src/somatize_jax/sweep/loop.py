@@ -13,15 +13,17 @@ from somatize_jax import check, limits
 from somatize_jax.curves import Scoring
 from somatize_jax.errors import SweepError
 from somatize_jax.state import State
-from somatize_jax.sweep.cohort import Cohort, join
-from somatize_jax.sweep.device import Device, Load
+from somatize_jax.sweep.cohort import Cohort, packed_on_host, trials_of
+from somatize_jax.sweep.device import Device
+from somatize_jax.sweep.job import Stretch, Track
 from somatize_jax.sweep.ledger import Ledger
 from somatize_jax.sweep.model import Model
 from somatize_jax.sweep.outcome import SweepResults
 from somatize_jax.sweep.plan import Plan
 from somatize_jax.sweep.program import Program
 from somatize_jax.sweep.referee import Referee
-from somatize_jax.sweep.runner import Runner, Stretch, Work
+from somatize_jax.sweep.runner import Runner, Work
+from somatize_jax.sweep.sizing import Load
 
 if TYPE_CHECKING:  # it brings in filelock, which only a store needs
     from somatize_jax.sweep.checkpoint import Checkpoint
@@ -36,7 +38,7 @@ class Loop:
         self._groups, self._rules, self._schedule = groups, rules, schedule
         if batch_size is not None:
             batch_size = check.whole(batch_size, "batch_size", SweepError, 1, limits.TRIALS)
-        self._load = Load(max(map(len, schedule.waves)), schedule.planned, batch_size)
+        self._batch_size = batch_size
         shape = schedule.trials, schedule.steps, common.runs
         self._ledger = Ledger(source.space.layout, *shape, rules)
         self._members = np.zeros(schedule.trials, np.int32)  # each trial's group
@@ -45,7 +47,9 @@ class Loop:
         common.arrays = self._device.everywhere(common.arrays)
         self._checkpoint: Checkpoint | None = None
         self._pool = ThreadPoolExecutor(self._device.threads, "somatize")
-        self._runner = Runner(rules, self._ledger, groups, self._device, self._pool)
+        self._compilers = ThreadPoolExecutor(self._device.threads, "somatize-compile")
+        self._track = Track(self._ledger, groups, self._device)
+        self._runner = Runner(self._track, self._pool)
 
     def run(self, progress: bool, store: Any) -> SweepResults:
         """Run every wave, or as many as Ctrl-C allows."""
@@ -69,8 +73,9 @@ class Loop:
         except KeyboardInterrupt:
             interrupted = True
         finally:
-            self._runner.cancelled.set()
+            self._track.cancelled.set()
             self._pool.shutdown(cancel_futures=True)
+            self._compilers.shutdown(cancel_futures=True)
             if self._checkpoint:
                 self._checkpoint.close()
         self._ledger.states[self._ledger.where(State.RUNNING)] = State.PENDING.code
@@ -81,15 +86,13 @@ class Loop:
 
     def _prepare(self) -> None:
         """Start what can compile in the background, and draw every point that can be drawn now."""
-        self._trace()
-        if len(self._programs) == 1:  # with no static knobs, the one group is known already
-            self._programs[0].width(len(self._schedule.waves[0]))
+        self._trace()  # with no static knobs, the one group is known already
         if self._source.guided:
             self._groups.admit_any(self._schedule.trials)
         else:
             self._open(range(self._schedule.trials))
         if budget := self._rules.budget:
-            self._pool.submit(budget.cut, np.zeros(0), 0, len(self._schedule.waves[0]))
+            self._compilers.submit(budget.cut, np.zeros(0), 0, len(self._schedule.waves[0]))
 
     def _resume(self, checkpoint: "Checkpoint") -> range:
         """Take up what was saved, and return the wave to go on from."""
@@ -98,7 +101,7 @@ class Loop:
             for wave in self._schedule.waves:  # so that the groups are numbered as they were
                 if self._source.guided and wave.start < saved.stop:
                     self._enter(self._ledger.numbers[wave.start : min(wave.stop, saved.stop)])
-            self._runner.best = checkpoint.best(self._programs, self._members)
+            self._track.best = checkpoint.best(self._programs, self._members)
         return saved
 
     def _open(self, trials: range) -> None:
@@ -111,7 +114,30 @@ class Loop:
     def _trace(self) -> None:
         for params in self._groups.params[len(self._programs) :]:
             model = Model(self._training, self._common, params, self._rules.objectives.names)
-            self._programs.append(Program(model, self._device, self._pool, self._load))
+            group = len(self._programs)
+            program = Program(
+                group, model, self._device, self._compilers, load := self._load(group)
+            )
+            self._programs.append(program)
+            if len(self._schedule.waves) == 1:  # so that it compiles while the next is traced
+                program.width(load.wave)
+
+    def _load(self, group: int) -> Load:
+        """A group's share of the sweep, which is taken to be all of it until the points are known."""
+        schedule, share = self._schedule, 1.0
+        wave = max(map(len, schedule.waves))
+        if self._ledger.size == schedule.trials:
+            own = np.flatnonzero(self._members == group)
+            ends = [each.stop for each in schedule.waves]
+            share, wave = (
+                len(own) / schedule.trials,
+                np.diff(own.searchsorted(ends), prepend=0).max(),
+            )
+        trials, steps = int(share * schedule.trials), int(share * schedule.planned)
+        tails = (
+            len(schedule.waves) * schedule.steps if self._rules.judges or self._rules.budget else 0
+        )
+        return Load(int(wave), trials, steps, tails, self._batch_size)
 
     def _run_wave(self, wave: range, tick: Callable[[int], Any]) -> None:
         ledger, trials = self._ledger, np.arange(wave.start, wave.stop)
@@ -142,7 +168,7 @@ class Loop:
         groups, saved = self._members[trials], self._checkpoint
         each = {group: trials[groups == group] for group in np.unique(groups).tolist()}
         return {
-            group: [saved.cohort(group, self._programs[group], own) if saved else Cohort(own, None)]
+            group: [saved.cohort(group, self._programs[group], own) if saved else Cohort.of(own)]
             for group, own in each.items()
         }
 
@@ -150,15 +176,15 @@ class Loop:
         if self._checkpoint:
             for group, own in cohorts.items():
                 alive = [cohort for cohort in self._survivors(own) if len(cohort.trials)]
-                cohorts[group] = [join(alive, self._device.arrays)] if alive else []
-            best = self._runner.best and (self._runner.best[0], self._runner.best[2])
+                arrays = packed_on_host(alive) if all(one.arrays for one in alive) else None
+                cohorts[group] = [Cohort.of(trials_of(alive), arrays)] if alive else []
             kept = {group: own[0] for group, own in cohorts.items() if own}
-            self._checkpoint.save(self._ledger, wave, kept, best)
+            self._checkpoint.save(self._ledger, wave, kept, self._track.best)
 
     def _work(self, running: np.ndarray, cohorts: dict[int, list[Cohort]]) -> list[Work]:
         counts = np.bincount(self._members[running]).tolist()
         return [
-            Work(group, self._programs[group], count, self._survivors(cohorts[group]))
+            Work(self._programs[group], count, self._survivors(cohorts[group]))
             for group, count in enumerate(counts)
             if count
         ]
@@ -168,13 +194,12 @@ class Loop:
         cohorts.reverse()
         while cohorts:
             cohort = cohorts.pop()
-            running = np.flatnonzero(self._ledger.running(cohort.trials))
-            yield cohort.take(running, self._device.arrays)
+            yield cohort.take(self._ledger.running(cohort.trials))
 
     def _best_state(self) -> Any:
-        if self._runner.best is None:
+        if self._track.best is None:
             return None
-        _, program, arrays = self._runner.best
+        _, program, arrays = self._track.best
         arrays = arrays if self._common.stacked else [array[0] for array in arrays]
         return program.model.skeleton.fill(jax.device_put(arrays))
 

@@ -12,7 +12,9 @@ import jax
 import numpy as np
 
 from somatize_jax import compiler
-from somatize_jax.sweep.device import Device, Load
+from somatize_jax.errors import SweepError
+from somatize_jax.sweep import sizing
+from somatize_jax.sweep.device import Device
 from somatize_jax.sweep.model import Model
 
 _RECENT: collections.OrderedDict[Any, Future[Any]] = collections.OrderedDict()
@@ -22,23 +24,34 @@ _RECENT_LOCK = threading.Lock()
 class Program:
     """One group's `init` and `step`, each compiled in the background when first needed."""
 
-    def __init__(self, model: Model, device: Device, pool: Executor, load: Load) -> None:
-        self.model, self._device, self._pool = model, device, pool
+    def __init__(
+        self, group: int, model: Model, device: Device, pool: Executor, load: sizing.Load
+    ) -> None:
+        self.group, self.model, self._device, self._pool = group, model, device, pool
         self._common = model.common
-        self.fit = device.fit(model.jaxpr, self._common.runs, load)
+        self.fit = sizing.fit(model.jaxpr, self._common.runs, load, device)
         sizes = (math.prod(array.shape) * array.dtype.itemsize for array in model.state)
         self.state_bytes = self._common.runs * sum(sizes)
         self._compiled: dict[int, tuple[Future[Any] | None, Future[Any]]] = {}
+        self._lock = threading.Lock()
 
     def width(self, trials: int) -> int:
         """The size of chunk for this many trials. Its compilation starts now, if it has not yet."""
-        width = self.fit.widest
-        while width // 4 >= max(trials, self.fit.narrowest):
-            width //= 4
+        width = self.fit.width(trials)
         width += -width % self._device.count
-        if width not in self._compiled:
-            self._compiled[width] = self._compile(width)
+        with self._lock:
+            if width not in self._compiled:
+                self._compiled[width] = self._compile(width)
         return width
+
+    def narrow(self, width: int, cause: BaseException | None) -> None:
+        """Use smaller chunks from now on, since one of this width ran out of memory."""
+        if width <= self._device.count:
+            raise SweepError(
+                f"the device ran out of memory with one trial at a time, on {self._common.runs} "
+                "folds and repeats. Use fewer of those, or a smaller model."
+            ) from cause
+        self.fit = self.fit._replace(widest=min(self.fit.widest, width // 2))
 
     def init(self, lanes: Any) -> list[Any]:
         """The first states of a chunk."""
@@ -48,7 +61,7 @@ class Program:
         )
 
     def step(self, state: list[Any], lanes: Any, step: int) -> tuple[list[Any], Any]:
-        """A chunk's next states and its metrics."""
+        """A chunk's next states, which take over the memory of `state`, and its metrics."""
         compiled = self._compiled[len(lanes.index)][1].result()
         return compiled(*self._device.spread((state, lanes)), np.int32(step), self._common.arrays)
 
@@ -58,17 +71,14 @@ class Program:
 
         model, common = self.model, self._common
         lanes, state = stacked(model.lane, width), stacked(model.state, width, common.runs)
-        step = self._start(
-            self._device.jitted(model.step, 2, 2),
-            self.fit.effort,
-            state,
-            lanes,
-            np.int32(0),
-            common.arrays,
-        )
-        return self._start(
-            self._device.jitted(model.init, 1, 1), "quick", lanes, common.arrays
-        ) if state else None, step
+        # On a CPU donation costs a third more time, which only large states repay in memory.
+        donated = not self._device.is_cpu or width * self.state_bytes > 2**24
+        stepping = self._device.jitted(model.step, 2, 2, donated=(0,) * donated)
+        step = self._start(stepping, self.fit.step, state, lanes, np.int32(0), common.arrays)
+        if not state:
+            return None, step
+        starting = self._device.jitted(model.init, 1, 1)
+        return self._start(starting, self.fit.init, lanes, common.arrays), step
 
     def _start(self, function: Any, effort: compiler.Effort, *args: Any) -> Future[Any]:
         """Compile, unless a recent sweep compiled the very same program.

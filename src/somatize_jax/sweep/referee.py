@@ -20,11 +20,14 @@ class Referee:
         table = ledger.curves[completed], ledger.lengths[completed]
         self._digests = pruning.digests(rules.judges, table)
 
-    def judge(self, trials: np.ndarray, reports: int, room: int) -> None:
-        """End those of at most `room` trials that a pruner or `stop=` objects to."""
+    def judge(self, trials: np.ndarray, reports: int) -> None:
+        """End those of some trials that a pruner or `stop=` objects to."""
         rules, ledger = self._rules, self._ledger
-        shape = limits.capacity(room), limits.capacity(reports, pruning.REPORTS)
-        mine = curves.padded(ledger.curves[trials, :reports], reports, *shape)
+        if not rules.judges:
+            return
+        room = 1 << 3 * -(-max(len(trials) - 1, 32).bit_length() // 3)  # 64, 512, 4096 and so on
+        length = limits.capacity(reports, pruning.REPORTS)
+        mine = curves.padded(ledger.curves[trials, :reports], reports, room, length)
         for judge, digest, state in zip(rules.judges, self._digests, rules.endings, strict=True):
             self._end(trials, pruning.judge.on_host(judge, mine, digest), state)
 

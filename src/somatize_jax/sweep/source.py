@@ -67,7 +67,7 @@ class Source:
         if self._lessons is None:
             room = limits.capacity(self.count) if self.sampler.least_capacity > 1 else None
             empty = History.empty(self.space, room, len(ledger.objectives.names))
-            self._lessons = Lessons(empty, ledger.rules.budget, ledger.curves.shape[1])
+            self._lessons = Lessons(empty, ledger.rules.budget, ledger.steps)
         return self._lessons.learn(ledger.ended)
 
     def _ask_each(self, trials: range, ledger: Ledger) -> Iterable[Point]:

@@ -3,12 +3,11 @@
 from typing import Any, NamedTuple
 
 import jax
-import jax.flatten_util
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax.arrays import dot
+from somatize_jax.arrays import dot, flattened
 from somatize_jax.sampler import linear
 from somatize_jax.sampler.cube import Cube
 from somatize_jax.sampler.process.covariance import (
@@ -87,7 +86,7 @@ def fit(cube: Cube, units: Array, excess: Array, present: Array) -> Model:
 
 def _flat(logs: Logs, knobs: int) -> tuple[Array, Any]:
     wide = logs._replace(lengths=np.full(knobs, logs.lengths))
-    return jax.flatten_util.ravel_pytree(Logs(*(np.array(x, np.float32) for x in wide)))
+    return flattened(Logs(*(np.array(x, np.float32) for x in wide)))
 
 
 def _covariance(cube: Cube, columns: Columns, logs: Logs) -> Covariance:
