@@ -50,7 +50,7 @@ def ours(space, trials, sampler, **settings):
     static = {"width"} & set(space.names())
     sweep(
         training, space, sampler, trials, goal="min", data=DATA, static=static, **settings
-    ).best_trial  # noqa: B018
+    ).best_trial
 
 
 def theirs(space, trials, study, jitted):

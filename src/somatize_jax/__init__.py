@@ -41,9 +41,9 @@ from somatize_jax.state import State
 if TYPE_CHECKING:
     from somatize_jax.declare import Searchable, search
     from somatize_jax.graph import Graph, Node
-    from somatize_jax.interop.optuna import OptunaSampler as OptunaSampler
     from somatize_jax.interop.optuna import from_optuna as from_optuna
     from somatize_jax.interop.optuna import to_optuna as to_optuna
+    from somatize_jax.interop.optuna_sampler import OptunaSampler as OptunaSampler
     from somatize_jax.interop.ray import RayExecutor
     from somatize_jax.interop.sklearn import SearchCV as SearchCV
     from somatize_jax.record import Trial
@@ -54,7 +54,8 @@ if TYPE_CHECKING:
 _ON_DEMAND = {
     "declare": ("Searchable", "search"),
     "graph": ("Graph", "Node"),
-    "interop.optuna": ("OptunaSampler", "from_optuna", "to_optuna"),
+    "interop.optuna": ("from_optuna", "to_optuna"),
+    "interop.optuna_sampler": ("OptunaSampler",),
     "interop.ray": ("RayExecutor",),
     "interop.sklearn": ("SearchCV",),
     "record": ("Trial",),

@@ -1,4 +1,4 @@
-"""Optuna's distributions as knobs, and knobs as distributions."""
+"""Optuna's distributions and states as ours, and ours as theirs."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -8,8 +8,16 @@ from somatize_jax.errors import SpaceError
 from somatize_jax.extras import need
 from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob
+from somatize_jax.state import State
 
 distributions = need("optuna.distributions", "optuna")
+THEIRS = need("optuna.trial", "optuna").TrialState
+STATES = {
+    THEIRS.COMPLETE: State.COMPLETED,
+    THEIRS.PRUNED: State.PRUNED,
+    THEIRS.FAIL: State.FAILED,
+    THEIRS.RUNNING: State.RUNNING,
+}
 
 
 def with_knob(space: Space, knob: str, found: Sequence[Any], when: Any = None) -> Space:

@@ -6,7 +6,9 @@ Losses are float64 `[objectives, points]`, and lower is better. A point with a N
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays
+from somatize_jax import arrays, host
+
+_BLOCK = 256
 
 
 def ranks(losses: Array) -> Array:
@@ -20,7 +22,8 @@ def ranks(losses: Array) -> Array:
     )
     keys = jnp.stack(rows)
     repeats = jnp.append(False, (keys[:, 1:] == keys[:, :-1]).all(axis=0))
-    found = (_by_bisection if len(keys) <= 2 else _by_comparison)(keys, repeats)
+    by_loop = _by_bisection if len(keys) <= 2 else _by_comparison
+    found = host.by_platform(keys, repeats, cpu=by_loop, default=_by_blocks)
     return jnp.where(absent, count, arrays.put(order, order, found))
 
 
@@ -57,6 +60,34 @@ def _by_comparison(keys: Array, repeats: Array) -> Array:
     return lax.fori_loop(
         jnp.int32(0), jnp.int32(len(repeats)), place, jnp.full(len(repeats), -1, jnp.int32)
     )
+
+
+def _by_blocks(keys: Array, repeats: Array) -> Array:
+    """The same a block of points at a time, for devices on which a long loop is slow."""
+    count, size = len(repeats), min(len(repeats), _BLOCK)
+    points = jnp.vstack([jnp.cumsum(~repeats, dtype=keys.dtype), keys[1:]]).T
+    points = jnp.pad(points, ((0, -count % size), (0, 0)), constant_values=arrays.LAST)
+    blocks = points.reshape(-1, size, len(keys))
+
+    def beaten(a: Array, b: Array) -> Array:
+        """`[..., a, b]`: which of the points `b` dominate each of `a`."""
+        a, b = a[..., None, :], b[..., None, :, :]
+        return (b[..., 0] < a[..., 0]) & (b <= a).all(axis=-1)
+
+    def lengthen(chains: Array, _: None) -> tuple[Array, None]:
+        return (chains[..., None] + chains[:, None]).max(axis=2), None
+
+    # The longest chain between each two points of a block, or a very negative number for none.
+    apart = jnp.where(jnp.eye(size, dtype=bool), 0, -(2**29)).astype(jnp.int32)
+    links = jnp.where(beaten(blocks, blocks), 1, apart)
+    chains = lax.scan(lengthen, links, length=size.bit_length())[0]
+
+    def place(found: Array, at: Array) -> tuple[Array, None]:
+        least = jnp.where(beaten(blocks[at], points), found.ravel(), -1).max(axis=1) + 1
+        return found.at[at].set((chains[at] + least).max(axis=1)), None
+
+    unplaced = jnp.full(blocks.shape[:2], -1, jnp.int32)
+    return lax.scan(place, unplaced, jnp.arange(len(blocks), dtype=jnp.int32))[0].ravel()[:count]
 
 
 def crowding(losses: Array, fronts: Array) -> Array:

@@ -1,9 +1,13 @@
 """The exact hypervolume. Everything here runs inside a kernel."""
 
+import functools
+
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays
+from somatize_jax import arrays, host
+
+_AT_ONCE = 2**24  # values, on a device on which a long loop is slow
 
 
 def volume(gains: Array, counted: Array) -> Array:
@@ -23,12 +27,15 @@ def volume(gains: Array, counted: Array) -> Array:
             sections = lax.cummax(jnp.where(inside[order], gains[0, order], 0))
         else:
             place = arrays.put(order, order, index)
-            slices = lambda at: lax.cond(  # noqa: E731
-                inside[order[at]],
-                lambda: within(objective - 1, inside & (place <= at)),
-                lambda: 0.0,
-            )
-            sections = lax.cummax(lax.map(slices, index))
+
+            def section(at: Array) -> Array:
+                below = functools.partial(within, objective - 1, inside & (place <= at))
+                return lax.cond(inside[order[at]], below, lambda: 0.0)
+
+            together = max(1, _AT_ONCE // len(index) ** (objective - 1))
+            each = functools.partial(lax.map, section)
+            many = functools.partial(each, batch_size=min(together, len(index)))
+            sections = lax.cummax(host.by_platform(index, cpu=each, default=many))
         return (jnp.maximum(jnp.diff(sections, prepend=0), 0) * heights).sum()
 
     endless = (counted & jnp.isinf(gains).any(axis=0)).any()

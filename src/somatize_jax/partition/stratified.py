@@ -24,11 +24,13 @@ class Stratified(Base):
     shuffle: splitmix.Seed | None = scheme.seed(default=None)
 
     def _cut(self, samples: Padded) -> tuple[Array, list[Need]]:
-        members = samples.tally(samples.classes, samples.sizes.classes)
-        first = (jnp.cumsum(members, dtype=jnp.int32) - members) % self.k
         place = blocks.places(self.shuffle, samples)
         row = arrays.put(samples.classes, place, samples.classes)  # the class at each place
-        rank = host.by_platform(row, members, cpu=_rank_by_loop, default=_rank_by_sort)
+        none = jnp.zeros(samples.sizes.classes, jnp.int32)
+        # The padding is at the end, and of class 0.
+        rank, members = host.by_platform(row, none, cpu=_rank_by_loop, default=_rank_by_sort)
+        members -= jnp.where(jnp.arange(len(none)) == 0, len(row) - samples.n, 0)
+        first = (jnp.cumsum(members, dtype=jnp.int32) - members) % self.k
         fold = blocks.block(
             arrays.look_up(rank, place),
             arrays.look_up(members, samples.classes),
@@ -40,19 +42,19 @@ class Stratified(Base):
 
 
 @jax.custom_batching.sequential_vmap
-def _rank_by_loop(classes: Array, members: Array) -> Array:
-    """How many earlier places have the same class."""
+def _rank_by_loop(classes: Array, none: Array) -> tuple[Array, Array]:
+    """How many earlier places have the same class, and how many in all have each."""
 
     def count(seen: Array, label: Array) -> tuple[Array, Array]:
         seen = arrays.put(seen, label, arrays.look_up(seen, label) + 1)
         return seen, arrays.look_up(seen, label) - 1  # read after the write, or XLA copies `seen`
 
-    return lax.scan(count, jnp.zeros_like(members), classes)[1]
+    return lax.scan(count, none, classes)[::-1]
 
 
-def _rank_by_sort(classes: Array, members: Array) -> Array:
+def _rank_by_sort(classes: Array, none: Array) -> tuple[Array, Array]:
     """The same, for devices on which a long loop is slow."""
     place = jnp.arange(len(classes), dtype=jnp.int32)
     ordered, order = lax.sort((classes, place), num_keys=2)
     starts = lax.cummax(jnp.where(ordered != jnp.roll(ordered, 1), place, 0))
-    return (place - starts)[permutation.inverse(order)]
+    return (place - starts)[permutation.inverse(order)], none.at[classes].add(1)

@@ -1,7 +1,7 @@
 """What the samplers that learn from a history share: batches, and never repeating a point."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import jax.numpy as jnp
@@ -13,7 +13,7 @@ from somatize_jax.errors import SamplerError
 from somatize_jax.goal import Goals
 from somatize_jax.history import History
 from somatize_jax.sampler import base
-from somatize_jax.sampler.cube import Cube
+from somatize_jax.sampler.batches import Running, batch
 from somatize_jax.sampler.dice import Dice
 from somatize_jax.sampler.evidence import Evidence
 from somatize_jax.sampler.finished import history_of
@@ -29,13 +29,6 @@ class Told(NamedTuple):
 
     history: History
     summary: x64.Pairs | None = None
-
-
-class Running(NamedTuple):
-    """The latest trials that are running."""
-
-    units: Array  # [watched, knobs]
-    present: Array  # [watched]
 
 
 class Turn(NamedTuple):
@@ -112,9 +105,7 @@ class Guided(base.Base):
         evidence = Evidence.of(space, history, self.goal)
         cube, propose = evidence.cube, self._fit(evidence, told.summary)
 
-        def one(
-            index: Array, running: Running, chosen: Iterable[tuple[Array, Array]] = ()
-        ) -> Array:
+        def one(index: Array, running: Running, *chosen: tuple[Array, Array]) -> Array:
             def tried(numbers: Array) -> Array:
                 marks = cube.marks(numbers)[..., None]
                 seen = [
@@ -128,8 +119,8 @@ class Guided(base.Base):
             best = _best_untried(numbers, merit, tried)
             return unvisited(cube, dice, tried, best) if history.shape.finite else best
 
-        running = _running(evidence, self._watched)
-        numbers = _in_turn(one, cube, index, running) if index.ndim else one(index, running)
+        running = Running.of(evidence, self._watched)
+        numbers = batch(one, cube, index, running) if index.ndim else one(index, running)
         return numbers, ~history.overflowed & (history.space.table == space.table).all()
 
 
@@ -149,44 +140,3 @@ def _best_untried(numbers: Array, merit: Array, tried: Callable[[Array], Array])
         stale, lambda costs: costs.at[arrays.first_lowest(costs)].set(jnp.inf), costs
     )
     return numbers[arrays.first_lowest(costs)]
-
-
-def _running(evidence: Evidence, count: int) -> Running:
-    """The latest trials that are running, less those that have since been added as ended."""
-
-    def find() -> Running:
-        some = evidence.latest(evidence.running, count)
-        same = evidence.marks[some.at][:, None] == evidence.marks
-        over = (same & evidence.ended & (evidence.index > some.at[:, None])).any(axis=1)
-        return Running(evidence.units(some.at), some.present & ~over)
-
-    none = Running(jnp.zeros((count, evidence.cube.knobs), jnp.float32), jnp.zeros(count, bool))
-    return lax.cond(evidence.running.any(), find, lambda: none)
-
-
-def _in_turn(one: Callable[..., Array], cube: Cube, index: Array, running: Running) -> Array:
-    """A batch, in which each point counts those before it as running."""
-    flat, count = index.ravel(), index.size
-    if not count:
-        return jnp.zeros((*index.shape, cube.knobs))
-
-    def advance(carry: Any, at: Array) -> Any:
-        running, marks, _ = carry
-        numbers = one(flat[at], running, [(marks, jnp.arange(count) < at)])
-        units = jnp.vstack([cube.units(cube.masked(numbers)), running.units[:-1]])
-        return (
-            Running(units, jnp.append(True, running.present[:-1])),
-            marks.at[at].set(cube.marks(numbers)),
-            numbers,
-        )
-
-    def turn(carry: Any, at: Array) -> tuple[Any, Array]:
-        # An index that is repeated keeps its point, which makes padding free.
-        fresh = (at == 0) | (flat[at] != flat[at - 1])
-        carry = lax.cond(fresh, advance, lambda carry, _: carry, carry, at)
-        return carry, carry[2]
-
-    start = running, jnp.zeros(count, jnp.uint32), jnp.zeros(cube.knobs)
-    return lax.scan(turn, start, jnp.arange(count, dtype=jnp.int32))[1].reshape(
-        *index.shape, cube.knobs
-    )

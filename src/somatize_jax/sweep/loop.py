@@ -48,6 +48,7 @@ class Loop:
         self._checkpoint: Checkpoint | None = None
         self._pool = ThreadPoolExecutor(self._device.threads, "somatize")
         self._compilers = ThreadPoolExecutor(self._device.threads, "somatize-compile")
+        self._referee = Referee(rules, self._ledger)
         self._track = Track(self._ledger, groups, self._device)
         self._runner = Runner(self._track, self._pool)
 
@@ -141,10 +142,8 @@ class Loop:
 
     def _run_wave(self, wave: range, tick: Callable[[int], Any]) -> None:
         ledger, trials = self._ledger, np.arange(wave.start, wave.stop)
-        referee, brackets = (
-            Referee(self._rules, ledger, wave.start),
-            self._schedule.brackets[: wave.stop],
-        )
+        referee, brackets = self._referee, self._schedule.brackets[: wave.stop]
+        referee.begin(wave)
         ledger.states[trials[ledger.states[trials] == State.PENDING.code]] = State.RUNNING.code
         for bracket in np.unique(brackets[trials]).tolist():
             entered = trials[(brackets[trials] == bracket) & ledger.running(trials)]

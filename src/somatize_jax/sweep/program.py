@@ -44,7 +44,7 @@ class Program:
                 self._compiled[width] = self._compile(width)
         return width
 
-    def narrow(self, width: int, cause: BaseException | None) -> None:
+    def narrow(self, width: int, cause: BaseException) -> None:
         """Use smaller chunks from now on, since one of this width ran out of memory."""
         if width <= self._device.count:
             raise SweepError(

@@ -1,5 +1,7 @@
 """Putting a sweep's curves to its pruners and its budget, and writing down what they say."""
 
+from typing import Any
+
 import numpy as np
 
 from somatize_jax import curves, limits
@@ -9,23 +11,30 @@ from somatize_jax.rules import Rules
 from somatize_jax.state import State
 from somatize_jax.sweep.ledger import Ledger
 
+_ROOMS = [16**power for power in range(1, 7)]  # few, since each is compiled
+
 
 class Referee:
-    """Judges the trials of one wave against those of the waves before it."""
+    """Judges the trials of each wave against those of the waves before it."""
 
-    def __init__(self, rules: Rules, ledger: Ledger, first: int) -> None:
-        self._rules, self._ledger = rules, ledger
-        completed = ledger.where(State.COMPLETED) if rules.compares else np.zeros(0, int)
-        completed = completed[completed < first]
-        table = ledger.curves[completed], ledger.lengths[completed]
-        self._digests = pruning.digests(rules.judges, table)
+    def __init__(self, rules: Rules, ledger: Ledger) -> None:
+        self._rules, self._ledger, self._known = rules, ledger, -1
+        self._digests: list[Any] = []
+
+    def begin(self, wave: range) -> None:
+        """Take in the trials that completed before a wave."""
+        ledger, before = self._ledger, wave.start if self._rules.compares else 0
+        completed = np.flatnonzero(ledger.states[:before] == State.COMPLETED.code)
+        if len(completed) != self._known:
+            table = ledger.curves[completed], ledger.lengths[completed]
+            self._digests, self._known = pruning.digests(self._rules.judges, table), len(completed)
 
     def judge(self, trials: np.ndarray, reports: int) -> None:
         """End those of some trials that a pruner or `stop=` objects to."""
         rules, ledger = self._rules, self._ledger
         if not rules.judges:
             return
-        room = 1 << 3 * -(-max(len(trials) - 1, 32).bit_length() // 3)  # 64, 512, 4096 and so on
+        room = next(size for size in _ROOMS if size >= len(trials))
         length = limits.capacity(reports, pruning.REPORTS)
         mine = curves.padded(ledger.curves[trials, :reports], reports, room, length)
         for judge, digest, state in zip(rules.judges, self._digests, rules.endings, strict=True):

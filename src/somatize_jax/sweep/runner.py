@@ -1,6 +1,7 @@
 """Sharing a stretch's trials out between a few threads, in smaller chunks if memory runs out."""
 
 import collections
+import traceback
 from collections.abc import Iterable
 from concurrent.futures import Executor, Future, wait
 from typing import NamedTuple
@@ -57,8 +58,9 @@ class Runner:
 
     def _result(self, job: Job, future: Future[list[Cohort]]) -> list[Cohort]:
         """A job's survivors. If it ran out of memory, it is run again alone, in smaller chunks."""
-        if not _exhausted(error := future.exception()):
+        if (error := future.exception()) is None or not _exhausted(error):
             return future.result()
+        traceback.clear_frames(error.__traceback__)  # which hold its chunks
         wait([other for _, other in self._flying])
         job.program.narrow(job.width, error)
         survivors = []
@@ -68,7 +70,7 @@ class Runner:
         return survivors
 
 
-def _exhausted(error: BaseException | None) -> bool:
+def _exhausted(error: BaseException) -> bool:
     if isinstance(error, jax.errors.JaxRuntimeError | ValueError):
         return "RESOURCE_EXHAUSTED" in str(error) or "Out of memory" in str(error)
     return isinstance(error, MemoryError)

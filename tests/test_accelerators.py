@@ -1,0 +1,130 @@
+"""The routes that only accelerators take, run here on the CPU."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+from somatize_jax import (
+    Budget,
+    Curves,
+    History,
+    Partition,
+    Pruner,
+    Sampler,
+    Samples,
+    Space,
+    pareto,
+)
+from tests import reference
+
+N = 5000
+
+
+@pytest.fixture(scope="module", autouse=True)
+def taken():
+    """Kernels take the accelerators' routes, which are listed here. Shells keep the CPU's."""
+    routes = []
+
+    def default_route(*arguments, default, cpu):
+        routes.append(getattr(default, "func", default).__name__)
+        return default(*arguments)
+
+    jax.clear_caches()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(jax.lax, "platform_dependent", default_route)
+        yield routes
+    jax.clear_caches()
+
+
+def test_the_shuffle_and_ranks_give_the_same_folds(taken):
+    rng = np.random.default_rng(0)
+    for seed, n in enumerate([28, 29, 500, 1023, 1024]):
+        classes = (rng.permutation(n) % 4).tolist()
+        found = Partition.stratified(7, shuffle=seed).assign(Samples(n, classes))
+        assert found.tolist() == reference.stratified(7, seed, classes)
+    assert {"_by_sort", "_rank_by_sort"} <= set(taken)
+
+
+@pytest.mark.parametrize(
+    "pruner",
+    [Pruner.patience(3, "min"), Pruner.patience(2, "max", 0.25), Pruner.percentile(30, "max")],
+    ids=str,
+)
+def test_pruners_give_the_verdicts_of_their_shells(pruner):
+    rng = np.random.default_rng(0)
+    values = rng.integers(8, size=(400, 20)) / 8 + rng.normal(size=(400, 1)) * np.arange(20) // 2
+    for odd in (np.nan, np.inf, -np.inf):
+        values[rng.random(values.shape) < 0.05] = odd
+    curves = Curves(values, lengths := rng.integers(21, size=400))
+    verdicts = pruner.judge(curves, curves)
+    expected = [pruner.verdict(mine[:n], curves) for mine, n in zip(values, lengths, strict=True)]
+    assert [repr(verdicts.reason(at)) for at in range(400)] == list(map(repr, expected))
+    assert 50 < verdicts.pruned.sum() < 350
+
+
+def test_a_budget_promotes_the_best_third_with_ties_to_the_earlier():
+    scores = np.random.default_rng(0).integers(9, size=900).astype(float)
+    promoted = np.flatnonzero(Budget.halving("min").promote(scores))
+    assert promoted.tolist() == sorted(np.argsort(scores, kind="stable")[:300])
+
+
+@pytest.mark.parametrize("objectives", [1, 2, 3, 4])
+def test_fronts_and_volumes_are_those_of_the_host(objectives, taken):
+    rng, goals = np.random.default_rng(objectives), ["min"] * objectives
+    chain = np.arange(300.0).repeat(objectives).reshape(300, -1)
+    scores = rng.permutation(np.vstack([rng.integers(9, size=(300, objectives)), chain + 5]))
+    scores[::50, 0] = np.nan
+    found = jax.jit(lambda x: pareto.ranks(x, goals))(scores)
+    assert found.tolist() == pareto.ranks(scores, goals).tolist()
+    few, far = scores[:60], [9.0] * objectives
+    volume = jax.jit(lambda x: pareto.hypervolume(x, far, goals))(few)
+    assert volume == pareto.hypervolume(few, far, goals) > 0
+    assert "_by_blocks" in taken
+
+
+@pytest.mark.parametrize("sampler", [Sampler.tpe("min"), Sampler.cmaes("min")], ids=str)
+def test_a_guided_batch_repeats_no_point_while_there_is_another(sampler, taken):
+    space = Space().int("a", 0, 7).int("b", 0, 7)
+    first = Sampler.grid(8).ask_many(space, range(14))
+    history = History.empty(space).add(first, first["a"] + first["b"])
+    drawn = list(sampler.draw(space, np.append(np.arange(14, 84), 83), history))
+    assert len({*first, *drawn}) == 64
+    assert drawn[-1] == drawn[-2]
+    assert len({*first, *sampler.draw(space, np.arange(14, 64), history)}) == 64
+    assert "_in_rounds" in taken
+
+
+def longest_loop(jaxpr):
+    turns = [equation.params["length"] for equation in jaxpr.eqns if "length" in equation.params]
+    settings = jax.tree.leaves([equation.params for equation in jaxpr.eqns])
+    return max([0, *turns, *(longest_loop(sub) for sub in settings if hasattr(sub, "eqns"))])
+
+
+SAMPLES = Samples(N, np.arange(N) % 3, np.arange(N) // 2)
+SPACE = Space().real("x", 1, 2, log=True).choice("o", ["a", "b"]).int("n", 1, 9, when={"o": "a"})
+SAMPLERS = [Sampler.grid(shuffle=0), Sampler.random(), Sampler.halton(), Sampler.sobol()]
+SAMPLERS += [
+    Sampler.tpe("min"),
+    Sampler.gp("min"),
+    Sampler.cmaes("min"),
+    Sampler.nsga2(["min"] * 2),
+]
+KERNELS = {
+    "kfold": lambda _: Partition.kfold(5, shuffle=0).masks(SAMPLES).batches(0, 32),
+    "stratified": lambda x: Partition.stratified(5, shuffle=x[0, 0].astype(int)).masks(SAMPLES),
+    "median": lambda x: Pruner.median("min").judge(x, x),
+    "patience": lambda x: Pruner.patience(3, "min").judge(x),
+    "halving": lambda x: Budget.halving("min").promote(x),
+    "crowding": lambda x: pareto.crowding(x[:3].T, ["min"] * 3),
+    "hypervolume": lambda x: pareto.hypervolume(x[:3].T, [1, 1, 1], ["min"] * 3),
+} | {str(s): lambda x, s=s: s.draw(SPACE, x[0].astype(int)) for s in SAMPLERS}
+
+
+@pytest.mark.parametrize("name", KERNELS)
+def test_no_kernel_loops_over_its_input(name):
+    assert longest_loop(jax.make_jaxpr(KERNELS[name])(jnp.zeros((100, N)))) <= 64
+
+
+def test_placing_groups_is_the_one_long_loop():
+    assert longest_loop(jax.make_jaxpr(Partition.grouped(5).assign)(SAMPLES)) >= N // 2
