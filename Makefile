@@ -2,7 +2,10 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: example test bench lock
+# The extra of jax for this machine's accelerator, such as cuda12, cuda13 or tpu.
+ACCELERATOR ?= $(if $(shell command -v nvidia-smi),cuda12,cpu)
+
+.PHONY: example test release bench device lock
 
 example: .venv/examples.installed
 	$(BIN)/python examples/digits_sweep.py
@@ -14,8 +17,15 @@ test: .venv/test.installed
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pytest -q -n auto
 
+release:
+	PYTHON=$(PYTHON) .ci/release
+
 bench: .venv/bench.installed
 	$(BIN)/python -m benchmarks $(SUITES)
+
+device: .venv/bench.installed
+	$(BIN)/python -m pip install --quiet --constraint requirements.lock "jax[$(ACCELERATOR)]"
+	$(BIN)/python -m benchmarks $(or $(SUITES),vectors kernels sweeps shapes)
 
 lock:
 	uv pip compile pyproject.toml --all-extras --universal --python-version 3.11 \

@@ -1,20 +1,21 @@
-"""Print every comparison, or those named, as a Markdown table."""
+"""Print every comparison, or those named, as Markdown tables."""
 
 import argparse
-import importlib
-import warnings
-
-import jax
+import os
+import subprocess
+import sys
 
 SUITES = [
+    "vectors",
+    "kernels",
+    "sweeps",
+    "shapes",
     "cold",
     "folds",
     "labels",
     "points",
     "spaces",
     "verdicts",
-    "sweeps",
-    "shapes",
     "guided",
     "quality",
     "fronts",
@@ -24,14 +25,16 @@ SUITES = [
     "studies",
     "reports",
 ]
+DEVICE = "import jax; print(f'JAX {jax.__version__} on {jax.devices()[0].device_kind}')"
+SUITE = "from benchmarks.{} import rows; [print(row, flush=True) for row in rows()]"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("suites", nargs="*", metavar="suite", help=f"any of {', '.join(SUITES)}")
 chosen = parser.parse_args().suites or SUITES
 if unknown := set(chosen) - set(SUITES):
     parser.error(f"there is no suite {unknown.pop()!r}")
-warnings.filterwarnings("ignore", ".* is experimental")  # Optuna's
-print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
-for suite in chosen:
-    for row in importlib.import_module(f"benchmarks.{suite}").rows():
-        print(row, flush=True)
+# Each suite has a process of its own, and this one holds no accelerator that they would need.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+for code in (DEVICE, *map(SUITE.format, chosen)):
+    if status := subprocess.run([sys.executable, "-W", "ignore", "-c", code]).returncode:
+        sys.exit(status)

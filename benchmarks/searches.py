@@ -199,7 +199,7 @@ def main(library, name, seed, trials=None):
     gc.collect()  # or the full collection that the imports have made due lands in the timing
     began = time.perf_counter()
     found = {"best": run(int(seed)), "seconds": time.perf_counter() - began}
-    found["bytes"] = peak_memory()
+    found |= {"bytes": peak_memory(), "accelerated": jax.default_backend() != "cpu"}
     if library == "ours":
         began = time.perf_counter()
         run(int(seed) + 100)

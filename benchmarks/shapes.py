@@ -48,9 +48,8 @@ def ours(space, trials, sampler, **settings):
         STEPS,
     )
     static = {"width"} & set(space.names())
-    sweep(
-        training, space, sampler, trials, goal="min", data=DATA, static=static, **settings
-    ).best_trial
+    settings |= {"goal": "min", "data": DATA, "static": static}
+    return sweep(training, space, sampler, trials, **settings).best_trial
 
 
 def theirs(space, trials, study, jitted):

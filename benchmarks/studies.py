@@ -49,7 +49,8 @@ def row(ending, trials, samplers=RANDOM, space=records.SPACE, stored=False, watc
                 with trial:
                     for value in curve(trial.params.numbers):
                         trial.report_metric("score", value)
-                watched and (trial.seed, study.best_trial)
+                if watched:
+                    assert study.best_trial
 
     def objective(trial):
         for step, value in enumerate(curve(loops.suggested(trial, space)), 1):
@@ -99,6 +100,7 @@ def inside_optuna(trials):
 
 
 def rows():
+    optuna.logging.set_verbosity(optuna.logging.ERROR)
     yield HEADER
     for ending in ENDINGS:
         for trials in (100, 1000):

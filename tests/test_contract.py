@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from somatize_jax import ReadError, SomatizeError
+from somatize_jax import Pruner, ReadError, Sampler, SomatizeError
 from tests import schemes
 from tests.schemes import ROWS, answer
 
@@ -137,6 +137,44 @@ def test_answers_are_those_of_the_first_release_on_any_machine(python, machine):
     code = "import json; from tests import schemes; print(json.dumps(schemes.digests()))"
     frozen = json.loads(schemes.FROZEN.read_text())
     assert json.loads(python("-c", code, **machine).stdout) == frozen
+
+
+def test_a_loop_of_shells_and_a_study_start_no_backend_and_change_no_setting(python):
+    code = """
+import jax, somatize_jax as s; from jax._src import xla_bridge
+settings, space = dict(jax.config.values), s.Space().real("x", 0, 1).choice("o", [1, 2])
+s.Sampler.sobol().ask(space, 0), list(s.Sampler.grid().ask_many(space, range(9)))
+list(s.Partition.stratified(2, shuffle=0).folds(4, [0, 0, 1, 1]))
+s.Pruner.median("min").verdict([1], [[0]]), s.pareto.ranks([(0, 1)], ["min", "min"])
+study = s.Study(space, objectives="min", n_trials=3, strategy="hyperband", steps=3)
+study.optimize(lambda trial: trial.report_metric("score", trial.seed), progress=False)
+print(len(study.trials), xla_bridge.backends_are_initialized(), jax.config.values == settings)
+"""
+    assert python("-c", code).stdout == "3 False True\n"
+
+
+def test_the_loops_are_imported_when_named_and_sweep_stays_the_function(python):
+    code = """
+import sys, cloudpickle, somatize_jax as s
+print([name for name in ("study", "sweep", "report") if f"somatize_jax.{name}" in sys.modules])
+import somatize_jax.sweep.outcome
+print(callable(s.sweep), all(getattr(s, name) is not None for name in s.__all__))
+print(cloudpickle.loads(cloudpickle.dumps(s)) is s, set(s.__all__) <= set(dir(s)))
+"""
+    assert python("-c", code).stdout == "[]\nTrue True\nTrue True\n"
+
+
+def test_shells_answer_at_once_inside_a_users_trace():
+    space, found = schemes.space(5), []
+
+    def decide(x):
+        found.append((Sampler.sobol(77).ask(space, 10**6), Pruner.threshold(1).verdict([0.5])))
+        return x
+
+    jax.jit(decide)(0)
+    decide(0)
+    assert found[0] == found[1]
+    assert found[0][1].kind == "threshold"
 
 
 def test_importing_starts_no_backend_and_no_extra(python):

@@ -39,3 +39,9 @@ def test_the_torch_study_is_killed_with_its_data_loader_running_and_resumes(
     trials = Study.load(tmp_path).trials
     assert [len(trial.metrics["loss"]) for trial in trials[:2]] == [8, 8]
     assert {trial.state for trial in trials} == {"completed", "pruned"}
+
+
+def test_the_vectors_hold_under_jit_on_the_default_device(python):
+    printed = python("-m", "benchmarks", "vectors").stdout
+    assert "| words | 12 |" in printed
+    assert "| folds | 11 |" in printed

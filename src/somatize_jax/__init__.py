@@ -39,11 +39,12 @@ from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 
 if TYPE_CHECKING:
-    from somatize_jax.declare import Searchable, search
+    from somatize_jax.declare.search import search
+    from somatize_jax.declare.searchable import Searchable
     from somatize_jax.graph import Graph, Node
-    from somatize_jax.interop.optuna import from_optuna as from_optuna
-    from somatize_jax.interop.optuna import to_optuna as to_optuna
-    from somatize_jax.interop.optuna_sampler import OptunaSampler as OptunaSampler
+    from somatize_jax.interop.conversion import from_optuna as from_optuna
+    from somatize_jax.interop.conversion import to_optuna as to_optuna
+    from somatize_jax.interop.optuna import OptunaSampler as OptunaSampler
     from somatize_jax.interop.ray import RayExecutor
     from somatize_jax.interop.sklearn import SearchCV as SearchCV
     from somatize_jax.record import Trial
@@ -54,8 +55,8 @@ if TYPE_CHECKING:
 _ON_DEMAND = {
     "declare": ("Searchable", "search"),
     "graph": ("Graph", "Node"),
-    "interop.optuna": ("from_optuna", "to_optuna"),
-    "interop.optuna_sampler": ("OptunaSampler",),
+    "interop.conversion": ("from_optuna", "to_optuna"),
+    "interop.optuna": ("OptunaSampler",),
     "interop.ray": ("RayExecutor",),
     "interop.sklearn": ("SearchCV",),
     "record": ("Trial",),
@@ -81,6 +82,9 @@ class _Package(types.ModuleType):
 
     def __dir__(self) -> list[str]:
         return sorted({*vars(self), *__all__})
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return importlib.import_module, (__name__,)  # cloudpickle does so for plain modules only
 
 
 sys.modules[__name__].__class__ = _Package

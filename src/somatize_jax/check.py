@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from somatize_jax import limits
 from somatize_jax.errors import SomatizeError
 
 
@@ -27,6 +28,11 @@ def whole(value: Any, what: str, error: type[SomatizeError], low: int, high: int
     if not low <= value <= high:
         raise error(f"{what} must be from {low:,} to {high:,}, not {value:,}.")
     return value
+
+
+def trial(value: Any, error: type[SomatizeError]) -> int:
+    """`value` as a trial's index."""
+    return whole(value, "a trial's index", error, 0, limits.LAST_TRIAL)
 
 
 def real(

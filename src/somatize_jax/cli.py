@@ -46,14 +46,10 @@ def status(study: Study, _: argparse.Namespace) -> None:
 
 def best(study: Study, given: argparse.Namespace) -> None:
     """Print the best trial, or the Pareto front: its index, its scores and its point."""
-    several = len(study.objectives.goals) > 1
-    trials = (
-        study.top(given.n)
-        if given.n is not None
-        else study.best_trials
-        if several
-        else [study.best_trial]
-    )
+    if given.n is not None:
+        trials = study.top(given.n)
+    else:
+        trials = study.best_trials if len(study.objectives.goals) > 1 else [study.best_trial]
     for trial in trials:
         print(trial.index, name.write(trial.score), trial.params, sep="\t")
 
@@ -71,9 +67,8 @@ def report(study: Study, given: argparse.Namespace) -> None:
     """Write one HTML page that works offline, by default as report.html in the folder."""
     path = _target(given.output or pathlib.Path(given.folder, "report.html").expanduser(), ".html")
     summary = f"{study}\n\n{study.space}"
-    path.write_text(
-        page.page(study.view(), study.name, summary, [t.index for t in study.top(10)]), "utf-8"
-    )
+    top = [trial.index for trial in study.top(10)]
+    path.write_text(page.page(study.view(), study.name, summary, top), "utf-8")
     print(path)
 
 

@@ -46,7 +46,9 @@ def options(effort: Effort) -> dict[str, Any]:
 @functools.cache
 def _usable() -> frozenset[str]:
     """XLA names the first option that it lacks. One that none has saves compiling to find out."""
-    left = {name: x for name, x in _SMALL.items() if name not in os.environ.get("XLA_FLAGS", "")}
+    left: dict[str, Any] = {
+        name: x for name, x in _SMALL.items() if name not in os.environ.get("XLA_FLAGS", "")
+    }
     with jax.default_device(host.device()), jax.core.eval_context():
         nothing = jax.jit(lambda: None).lower()
     while True:

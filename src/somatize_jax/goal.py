@@ -36,13 +36,8 @@ Goals = Goal | tuple[Goal, ...]
 
 def read_goals(given: Any) -> Goals:
     """One goal, or a tuple of several from a list or from text such as `"min+max"`."""
-    each = (
-        given
-        if isinstance(given, list | tuple)
-        else given.split("+")
-        if isinstance(given, str)
-        else [given]
-    )
+    each = given.split("+") if isinstance(given, str) else given
+    each = each if isinstance(each, list | tuple) else [each]
     if not 1 <= len(each) <= limits.OBJECTIVES:
         raise GoalError(f"give from 1 to {limits.OBJECTIVES} goals, not {len(each)}.")
     return tuple(map(Goal.read, each)) if len(each) > 1 else Goal.read(each[0])

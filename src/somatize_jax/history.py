@@ -15,6 +15,7 @@ from somatize_jax import arrays, check, limits, x64
 from somatize_jax.errors import HistoryError
 from somatize_jax.scores import crossing, floats
 from somatize_jax.space import Point, Points, Space
+from somatize_jax.space.knob import Knob
 from somatize_jax.space.points import masked, masked_pairs
 from somatize_jax.state import State
 
@@ -71,19 +72,9 @@ class History:
         rows = VALUES + 2 * (len(space) + objectives)
         capacity = _CAPACITIES[0] if capacity is None else capacity
         capacity = check.whole(capacity, "capacity", HistoryError, 1, limits.CELLS // rows)
-        finite = x64.traced(space) or not any(
-            not knob.slot.discrete
-            and not knob.slot.when
-            and knob.high - knob.low > 1e-6 * abs(knob.high)
-            for knob in space.knobs
-        )
-        return cls(
-            space,
-            Shape(objectives, finite),
-            arrays.aligned((rows, capacity), np.uint32),
-            0,
-            Lineage(0),
-        )
+        finite = x64.traced(space) or not any(map(_endless, space.knobs))
+        table = arrays.aligned((rows, capacity), np.uint32)
+        return cls(space, Shape(objectives, finite), table, 0, Lineage(0))
 
     @property
     def capacity(self) -> int:
@@ -176,9 +167,8 @@ class History:
                 lineage.filled = end
             else:
                 self.refuse_overflow()
-                grown = next(
-                    (size for size in _CAPACITIES if size >= end), limits.capacity(end, 2**16)
-                )
+                roomy = (size for size in _CAPACITIES if size >= end)
+                grown = next(roomy, limits.capacity(end, 2**16))
                 table = self._copy(self.capacity if end <= self.capacity else grown)
                 notes = lineage.notes.copy().items() if lineage else ()
                 lineage = Lineage(end, {who: note for who, note in notes if note[0] <= start})
@@ -226,6 +216,12 @@ class History:
 
 
 _COMPLETED = State.COMPLETED.code
+
+
+def _endless(knob: Knob) -> bool:
+    """Whether a knob always exists, and has more values than any search could try."""
+    wide = knob.high - knob.low > 1e-6 * abs(knob.high)
+    return wide and not knob.slot.discrete and not knob.slot.when
 
 
 def mark(words: Any) -> Any:

@@ -16,7 +16,8 @@ def device() -> Any:
     JAX's own hands each call to another thread, which takes longer than most decisions do. Asking
     for it also starts every other backend, and so takes a GPU's memory from a torch loop.
     """
-    return xla_client.make_cpu_client(asynchronous=False, num_devices=1).local_devices()[0]
+    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
+    return client.local_devices()[0]
 
 
 @functools.lru_cache(32)
@@ -28,6 +29,7 @@ def placed(value: Any) -> Any:
 
 def by_platform(*args: Any, cpu: Callable[..., Any], default: Callable[..., Any]) -> Any:
     """`lax.platform_dependent`, less the time to trace a route that a shell cannot take."""
-    if device.cache_info().currsize and jax.config.jax_default_device is device():
+    config: Any = jax.config
+    if device.cache_info().currsize and config.jax_default_device is device():
         return cpu(*args)
     return lax.platform_dependent(*args, cpu=cpu, default=default)

@@ -1,6 +1,7 @@
 """The metrics that a search optimises, and which way each is better."""
 
 import dataclasses
+import functools
 from collections.abc import Mapping
 from typing import Any, Self
 
@@ -50,7 +51,15 @@ class Objectives:
 
     def losses(self, scores: np.ndarray) -> np.ndarray:
         """Scores `[..., objectives]`, turned so that lower is better."""
-        return scores * signs(self.goals)
+        return scores * self._signs
+
+    def diverged(self, scores: np.ndarray) -> np.ndarray:
+        """Which scores `[..., objectives]` are NaN or infinitely bad."""
+        return ~(self.losses(scores) < np.inf)
+
+    @functools.cached_property
+    def _signs(self) -> np.ndarray:
+        return signs(self.goals).astype(float)
 
 
 def _by_name(goal: Any) -> Mapping[str, Any] | None:

@@ -93,7 +93,8 @@ class Verdicts(NamedTuple):
 
 def unpacked(verdict: Any) -> Reason | None:
     """On the host: the reason in what `Verdicts.packed` gave."""
-    return _reason(*verdict[0].tolist(), verdict[1:])
+    code, step = verdict[0].tolist()
+    return _reason(code, step, verdict[1:])
 
 
 def _reason(code: Any, step: Any, evidence: Any) -> Reason | None:

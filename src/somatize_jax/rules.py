@@ -13,7 +13,7 @@ from somatize_jax.curves import Scoring
 from somatize_jax.errors import BudgetError, GoalError, PrunerError, SamplerError
 from somatize_jax.goal import Goal, agree
 from somatize_jax.objectives import Objectives
-from somatize_jax.sampler import Grid
+from somatize_jax.sampler import Grid, Sampler
 from somatize_jax.space import Space
 from somatize_jax.state import State
 
@@ -74,6 +74,11 @@ class Rules:
     def scores(self, tables: list[np.ndarray]) -> np.ndarray:
         """`[trials, objectives]`, from each objective's reports `[trials, reports]`."""
         return self.scoring.of_each(tables, self.objectives.watched, self.goal)
+
+
+def learns(sampler: Any) -> bool:
+    """Whether a sampler looks at what has been tried. One of the user's own is taken to."""
+    return not isinstance(sampler, Sampler) or sampler.guided  # type: ignore[attr-defined]
 
 
 def trial_count(sampler: Any, space: Space, n_trials: Any, most: int) -> int:

@@ -80,3 +80,21 @@ def test_the_bar_is_numpys_percentile_from_either_end(seed):
     high = Pruner.percentile(p, "max").verdict([-99] * reports, [np.negative(c) for c in others])
     assert low.bar == -high.bar == pytest.approx(np.percentile(field, p), 1e-12)
     assert low.count == len(field)
+
+
+def test_lists_that_are_passed_again_are_read_as_they_now_stand():
+    rng, pruner, others = np.random.default_rng(0), Pruner.median("min", startup=1), []
+    for turn in range(60):
+        others.append(rng.random(rng.integers(1, 6)).tolist())
+        if turn % 7 == 3:
+            others[rng.integers(len(others))][0] = -1.0
+        if turn % 11 == 5:
+            others[rng.integers(len(others))].append(0.0)
+        if turn % 13 == 12:
+            others = others[:-3]
+        if turn == 40:
+            others.append([changing := np.array(0.5), 0.5])
+        if turn > 40:
+            changing -= 0.1
+        expected = pruner.judge([2.0, 2.0], others).reason()
+        assert pruner.verdict([2.0, 2.0], others) == expected

@@ -151,3 +151,13 @@ def test_what_the_shell_remembers_changes_no_point(name):
         point = sampler.ask(space, trial, history)
         assert point == draw(space, trial, history).point()
         history = history.add(point, None if trial % 7 == 3 else bowl(point))
+
+
+def test_the_last_untried_point_of_a_nested_conditional_space_is_found():
+    space = Space().choice("kind", ["a", "b", "c"]).int("n", 1, 30, log=True, when={"kind": "a"})
+    space = space.choice("deep", [0, 1], when={"kind": ["a", "b"]})
+    space = space.real("rate", 0, 1, step=0.25, when={"deep": 1})
+    points = list(Sampler.grid(30).ask_many(space, range(Sampler.grid(30).total(space))))
+    for missing in (0, 57, len(points) - 1):
+        finished = [(point, float(at)) for at, point in enumerate(points) if at != missing]
+        assert Sampler.tpe("min").ask(space, len(points), finished) == points[missing]

@@ -212,3 +212,25 @@ def test_no_trial_starts_after_the_timeout_and_progress_is_shown(capsys):
 def test_bad_settings_are_refused(make, error, message):
     with pytest.raises(error, match=message):
         make()
+
+
+def test_verdicts_and_the_best_follow_the_record_through_a_retry():
+    broken, rules = {2, 3}, {"pruner": Pruner.median("min", startup=2), "steps": 3}
+    curves = [[5, 5, 5], [6, 6, 6], [1, 1, 1], [2, 2, 2], [4, 4, 4], [4.5, 4.5, 4.5]]
+
+    def objective(trial):
+        for step, score in enumerate(curves[trial.index]):
+            trial.report_metric("score", score, step)
+            if trial.index in broken:
+                raise RuntimeError
+
+    space = Space().real("x", 0, 1)
+    study = Study(space, objectives="min", n_trials=4, strategy="random", **rules)
+    assert study.optimize(objective, progress=False).best_trial.index == 0
+    broken.clear()
+    assert study.retry_failed() == 2
+    assert study.counts() == {"completed": 2, "pending": 2}
+    assert study.optimize(objective, progress=False).best_trial.index == 2
+    study.enqueue({"x": 0.5})
+    why = study.optimize(objective, progress=False).trials[4].reason
+    assert (why.bar, why.count) == (3.5, 4)

@@ -68,7 +68,7 @@ class Base(scheme.Scheme):
         `others` holds every other trial's reports so far, pruned trials included: a list in the
         order of their indices, or a mapping from index to reports.
         """
-        trial = check.whole(trial, "a trial's index", BudgetError, 0, limits.LAST_TRIAL)
+        trial = check.trial(trial, BudgetError)
         reports, scoring = curve(mine), curves.Scoring.read(score)
         if not self.judges(trial, rung := len(reports), steps):
             return None
@@ -142,5 +142,5 @@ def _cut(budget: Base, scores: Any, numbers: Any) -> Verdicts:
 @x64.kernel(effort="small")
 def _one(budget: Base, scores: Any, numbers: Any) -> Array:
     """The verdict of `_cut` at the position that is the last of `numbers`."""
-    verdicts = _cut(budget, scores, numbers)
+    verdicts: Any = _cut(budget, scores, numbers)
     return Verdicts(*(arrays.look_up(leaf, numbers[2]) for leaf in verdicts)).packed()

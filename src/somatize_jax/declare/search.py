@@ -51,19 +51,15 @@ class Search:
                     f"{name!r} needs low and high, or choices=. "
                     "Only a bool, Literal or Enum lists its own."
                 )
-            if misfits := [
-                x for x in options if kinds and not any(_fits(x, kind) for kind in kinds)
-            ]:
+            misfits = [x for x in options if not any(_fits(x, kind) for kind in kinds)]
+            if kinds and misfits:
                 raise SpaceError(
                     f"{name!r} is {annotation}, which its choice {misfits[0]!r} is not."
                 )
             return space.choice(name, option(options), **shared)
         if not kinds:
-            kinds = [
-                int
-                if all(isinstance(x, numbers.Integral) for x in (self.low, self.high))
-                else float
-            ]
+            whole = all(isinstance(x, numbers.Integral) for x in (self.low, self.high))
+            kinds = [int if whole else float]
         if float not in kinds and int not in kinds:
             raise SpaceError(f"{name!r} is {annotation}, which has no range. Use choices=.")
         add: Any = space.real if float in kinds else space.int

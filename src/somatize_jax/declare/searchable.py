@@ -182,19 +182,10 @@ def _initialise(model: Any, args: Any, kwargs: Any, values: Mapping[str, Any]) -
     cls = type(model)
     for name, value in values.items():
         object.__setattr__(model, name, value)
-    kwargs = dict(kwargs)
-    names = list(inspect.signature(cls.__init__).parameters)[1:]
-    args = [values.get(name, arg) for name, arg in zip(names, args, strict=False)] + list(
-        args[len(names) :]
-    )
-    kwargs.update(
-        {
-            name: x
-            for name, x in values.items()
-            if _takes(cls, name) and name not in names[: len(args)]
-        }
-    )
-    cls.__init__(model, *args, **kwargs)
+    by_position = list(inspect.signature(cls.__init__).parameters)[1:][: len(args)]
+    leading = [values.get(name, arg) for name, arg in zip(by_position, args, strict=False)]
+    named = {k: x for k, x in values.items() if _takes(cls, k) and k not in by_position}
+    cls.__init__(model, *leading, *args[len(leading) :], **kwargs | named)
 
 
 def _takes(cls: type[Any], name: str) -> bool:

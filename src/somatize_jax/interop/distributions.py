@@ -66,14 +66,9 @@ def choices_of(knob: Knob) -> list[Any]:
 def _condition(space: Space, knob: str, trials: Sequence[Any]) -> dict[str, Any]:
     for slot in sorted(space.layout, key=lambda slot: slot.kind != "choice"):
         if slot.discrete and all(slot.name in t.params for t in trials if knob in t.params):
-            on, off = (
-                {
-                    t.params[slot.name]
-                    for t in trials
-                    if slot.name in t.params and (knob in t.params) == has
-                }
-                for has in (True, False)
-            )
+            having = [trial.params for trial in trials if slot.name in trial.params]
+            on = {params[slot.name] for params in having if knob in params}
+            off = {params[slot.name] for params in having if knob not in params}
             if not on & off:
                 return {slot.name: list(on)}
     raise SpaceError(

@@ -1,105 +1,108 @@
-"""Studies converted to Optuna's, and from them."""
+"""Our samplers inside Optuna."""
 
-import datetime
-from typing import Any
+import functools
+import operator
+import threading
+import zlib
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import numpy as np
 
-from somatize_jax.errors import SpaceError
+from somatize_jax import sampler as samplers
 from somatize_jax.extras import need
-from somatize_jax.interop.distributions import (
-    STATES,
-    THEIRS,
-    choices_of,
-    distribution_of,
-    space_of,
-)
-from somatize_jax.results import Results
-from somatize_jax.space import Space
-from somatize_jax.state import State
-from somatize_jax.study import Study
+from somatize_jax.goal import agree, read_goals
+from somatize_jax.history import History
+from somatize_jax.interop.distributions import STATES, THEIRS, with_knob
+from somatize_jax.sampler import Sampler
+from somatize_jax.space import Points, Space
 
-optuna = need("optuna", "optuna")
+T = TypeVar("T")
+_BaseSampler: Any = need("optuna.samplers", "optuna").BaseSampler
+_ENDED = THEIRS.COMPLETE, THEIRS.PRUNED, THEIRS.FAIL
+_LAST = threading.local()
 
 
-def to_optuna(results: Results, storage: Any = None, study_name: str | None = None) -> Any:
-    """An Optuna study of the ended trials of a study or sweep, in `storage` for a dashboard."""
-    names, space = results.objectives.names, results.space
-    study = optuna.create_study(
-        storage=storage,
-        study_name=study_name or getattr(results, "name", None),
-        directions=[f"{goal}imize" for goal in results.objectives.goals],
-    )
-    found, states = (
-        [distribution_of(knob) for knob in space.knobs],
-        {v: k for k, v in STATES.items()},
-    )
-    for trial in results.trials:
-        if trial.state in (State.PENDING, State.RUNNING):
-            continue
-        active = [
-            (k, d, x)
-            for k, d, x in zip(space.knobs, found, trial.params.numbers, strict=True)
-            if x == x
-        ]
-        scores = np.ravel(np.nan if trial.score is None else trial.score)
-        theirs = optuna.trial.create_trial(
-            state=states[trial.state],
-            params={
-                k.slot.name: choices_of(k)[int(x)] if k.slot.options else k.slot.value(x)
-                for k, _, x in active
-            },
-            distributions={knob.slot.name: one for knob, one, _ in active},
-            values=None
-            if trial.state is State.FAILED or np.isnan(scores).any()
-            else scores.tolist(),
-            intermediate_values=dict(enumerate(trial.metrics.get(names[0], ())))
-            if len(names) == 1
-            else {},
-            user_attrs={
-                key: str(why) for key in ("reason", "error") if (why := getattr(trial, key))
-            },
-        )
-        theirs.datetime_start = datetime.datetime.fromtimestamp(trial.started or 0)
-        theirs.datetime_complete = theirs.datetime_start + datetime.timedelta(
-            seconds=trial.duration
-        )
-        study.add_trial(theirs)
-    return study
+class OptunaSampler(_BaseSampler):  # type: ignore[misc]
+    """One of our samplers as an Optuna study's. The default is `auto`, with the study's directions.
 
-
-def from_optuna(study: Any, space: Space | None = None, **settings: Any) -> Study:
-    """A `Study` that starts with an Optuna study's ended trials, and so learns from them.
-
-    Without a `space`, it is the one that those trials span. `settings` are those of `Study`, and
-    `n_trials` counts the old trials too. A failed trial that lacks a parameter is left out.
+    The parameters that every completed trial has are chosen together. Any other is chosen on its
+    own, from the trials that have it.
     """
-    trials = study.get_trials(deepcopy=False, states=(THEIRS.COMPLETE, THEIRS.PRUNED, THEIRS.FAIL))
-    whole = [trial for trial in trials if trial.state is not THEIRS.FAIL]
-    if space is None and not whole:
-        raise SpaceError(
-            "the Optuna study has no finished trial to take a space from. Pass space=."
-        )
-    space = space or space_of(whole)
-    goals = [direction.name for direction in study.directions]
-    objectives = list(zip(study.metric_names, goals, strict=True)) if study.metric_names else goals
-    ours = Study(space, **{"name": study.study_name, "objectives": objectives} | settings)
+
+    def __init__(self, sampler: samplers.Base | None = None) -> None:
+        self._sampler = sampler
+
+    def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, Any]:
+        """Optuna's protocol."""
+        completed = study.get_trials(deepcopy=False, states=(THEIRS.COMPLETE,))
+        shared = _folded(None, completed, _shared, None) or {}
+        return {knob: found for knob, found in sorted(shared.items()) if not found.single()}
+
+    def sample_relative(
+        self, study: Any, trial: Any, search_space: dict[str, Any]
+    ) -> dict[str, Any]:
+        """Optuna's protocol."""
+        return self._ask(study, trial.number, search_space) if search_space else {}
+
+    def sample_independent(
+        self, study: Any, trial: Any, param_name: str, param_distribution: Any
+    ) -> Any:
+        """Optuna's protocol."""
+        # Each parameter takes its own part of the sequence, or they would all move together.
+        index = (trial.number + zlib.crc32(param_name.encode())) % 2**32
+        return self._ask(study, index, {param_name: param_distribution})[param_name]
+
+    def _ask(self, study: Any, index: int, found: dict[str, Any]) -> dict[str, Any]:
+        goals = read_goals([direction.name for direction in study.directions])
+        sampler = self._sampler or Sampler.auto(goals)
+        agree(goals, sampler)
+        empty = _empty(tuple(found.values()), len(study.directions))
+        add, ended = functools.partial(_added, found), study.get_trials(False, _ENDED)
+        history = _folded((tuple(found), empty), ended, add, empty)
+        history = add(history, study.get_trials(False, (THEIRS.RUNNING,)))
+        point = sampler.ask(empty.space, index, history) or Sampler.random().ask(empty.space, index)
+        assert point is not None
+        return {k: found[k].to_external_repr(x) for k, x in zip(found, point.numbers, strict=True)}
+
+
+def _folded(purpose: Any, trials: list[Any], add: Callable[[T, list[Any]], T], start: T) -> T:
+    """`add(start, trials)`. Optuna gives ended trials as the same objects, so each is read once."""
+    kept = vars(_LAST)
+    seen, value = kept.pop(purpose, ([], start))
+    if len(seen) > len(trials) or not all(map(operator.is_, seen, trials)):
+        seen, value = [], start
+    kept[purpose] = trials, (value := add(value, trials[len(seen) :]))
+    if len(kept) > 64:
+        del kept[next(iter(kept))]
+    return value
+
+
+def _shared(shared: dict[str, Any] | None, trials: list[Any]) -> dict[str, Any] | None:
+    """The distributions that these trials have too."""
     for trial in trials:
-        try:
-            point = space.point(trial.params)
-        except SpaceError as error:
-            if trial.state is THEIRS.FAIL:
-                continue
-            raise SpaceError(
-                f"Optuna's trial {trial.number} does not fit the space: {error}"
-            ) from None
-        curve = [trial.intermediate_values[step] for step in sorted(trial.intermediate_values)]
-        metrics = {ours.objectives.names[0]: curve} if curve else {}
-        ours.add(
-            point,
-            trial.values,
-            state=STATES[trial.state],
-            metrics=metrics,
-            duration=trial.duration.total_seconds(),
-        )
-    return ours
+        own = trial.distributions
+        shared = own if shared is None else {k: x for k, x in shared.items() if own.get(k) == x}
+    return shared
+
+
+def _added(found: dict[str, Any], history: History, trials: list[Any]) -> History:
+    """A history, with those of some trials that have all of the distributions `found`."""
+    if not (trials := [trial for trial in trials if found.items() <= trial.distributions.items()]):
+        return history
+    numbers = [[found[k].to_internal_repr(trial.params[k]) for k in found] for trial in trials]
+    return history.add(
+        Points.of(history.space.layout, np.array(numbers, float)),
+        np.array([trial.values or [np.nan] * history.shape.objectives for trial in trials]),
+        np.array([STATES[trial.state].code for trial in trials]),
+        np.array([len(trial.intermediate_values) for trial in trials]),
+    )
+
+
+@functools.lru_cache(64)
+def _empty(found: tuple[Any, ...], objectives: int) -> History:
+    """Its knobs are named by their position, so that alike parameters share what is compiled."""
+    space = Space()
+    for one in found:
+        space = with_knob(space, str(len(space)), [one])
+    return History.empty(space, objectives=objectives)

@@ -22,9 +22,8 @@ class RayExecutor(futures.Executor):
         needs, cluster = {"CPU": num_cpus, "GPU": num_gpus}, ray.cluster_resources()
         fits = [int(cluster.get(kind, 0) / need) for kind, need in needs.items() if need]
         self._max_workers = max(1, min(fits, default=1))  # a cluster that has none may yet grow
-        self._task = ray.remote(num_cpus=num_cpus, num_gpus=num_gpus, max_retries=0, **options)(
-            _call
-        )
+        remote = ray.remote(num_cpus=num_cpus, num_gpus=num_gpus, max_retries=0, **options)
+        self._task = remote(_call)
         lost = ray.exceptions
         self._deaths = (
             lost.WorkerCrashedError,

@@ -10,12 +10,13 @@ from somatize_jax import check, limits
 from somatize_jax.errors import SamplerError
 from somatize_jax.extras import need
 from somatize_jax.goal import Goal, agree
-from somatize_jax.rules import trial_count
-from somatize_jax.sampler import Base, Sampler
+from somatize_jax.rules import learns, trial_count
+from somatize_jax.sampler import Sampler
 from somatize_jax.sampler.base import searchable
 from somatize_jax.space import Point, Space
 
 _BaseSearchCV: Any = need("sklearn.model_selection._search", "sklearn").BaseSearchCV
+_FitFailedWarning = need("sklearn.exceptions", "sklearn").FitFailedWarning
 
 
 class SearchCV(_BaseSearchCV):  # type: ignore[misc]
@@ -71,7 +72,7 @@ class SearchCV(_BaseSearchCV):  # type: ignore[misc]
         sampler = Sampler.auto("max") if self.sampler is None else self.sampler
         agree(Goal.MAX, sampler)
         count = trial_count(sampler, searchable(self.space), self.n_trials, limits.TRIALS)
-        guided = not isinstance(sampler, Base) or sampler.guided
+        guided = learns(sampler)
         size = check.whole(self.wave, "wave", SamplerError, 1, limits.TRIALS) if guided else count
         folds, results, failure = _Once(self._checked_cv_orig), None, None
         finished: list[tuple[Point, Any]] = []
@@ -84,16 +85,14 @@ class SearchCV(_BaseSearchCV):  # type: ignore[misc]
             scores = [np.nan] * len(points)
             try:
                 results = evaluate_candidates(list(map(dict, points)), folds)
-                scores = results[self._steering(results) if guided else "mean_fit_time"][
-                    -len(points) :
-                ].tolist()
+                if guided:
+                    scores = results[self._steering(results)][-len(points) :].tolist()
             except ValueError as error:  # scikit-learn gives up when all the fits of one call fail
                 if "fits failed" not in str(error) or self.error_score == "raise":
                     raise
                 failure = error
-                warnings.warn(
-                    f"every fit failed at {', '.join(map(str, points))}", _failed_warning(), 2
-                )
+                where = ", ".join(map(str, points))
+                warnings.warn(f"every fit failed at {where}", _FitFailedWarning, 2)
             finished[-len(points) :] = zip(points, scores, strict=True)
         if results is None and failure:
             raise failure
@@ -115,7 +114,3 @@ class _Once:
         if self._folds is None:
             self._folds = list(self._splitter.split(*args, **kwargs))  # type: ignore[assignment]
         return self._folds
-
-
-def _failed_warning() -> type[Warning]:
-    return need("sklearn.exceptions", "sklearn").FitFailedWarning

@@ -61,11 +61,8 @@ def _of_numbers(labels: np.ndarray) -> Dense:
     if labels.dtype.kind in "biu":
         low, high = int(labels.min()), int(labels.max())
         if high - low <= 4 * len(labels) and high < 2**63:  # counting beats sorting
-            offsets = (
-                labels.astype(np.int64, copy=False) - low
-                if low
-                else labels.astype(np.intp, copy=False)
-            )
+            offsets = labels.astype(np.int64, copy=False)
+            offsets = offsets - low if low else offsets
             present = np.zeros(high - low + 1, bool)
             present[offsets] = True
             codes = offsets if present.all() else (np.cumsum(present, dtype=np.int32) - 1)[offsets]

@@ -48,9 +48,8 @@ def intermediate_values(view: View, objective: int) -> Any:
         x: list[Any] = []
         y: list[Any] = []
         names: list[Any] = []
-        for index in thinned(
-            everyone[columns.reports[everyone] > 0], _CURVES, _CURVES // 3
-        ).tolist():
+        reported = everyone[columns.reports[everyone] > 0]
+        for index in thinned(reported, _CURVES, _CURVES // 3).tolist():
             curve = view.trials[index].metrics.get(metric, ())
             reports = thinned(np.arange(len(curve)), 200).tolist()
             x += [*(report + 1 for report in reports), None]

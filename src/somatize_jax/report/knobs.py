@@ -52,16 +52,9 @@ def slices(view: View, objective: int, knobs: Sequence[str] | None) -> Any:
     across, traces, layout = min(len(positions), _ACROSS), [], {}
     for panel, position in enumerate(positions):
         suffix, active = str(panel + 1) * (panel > 0), ~np.isnan(numbers[:, position])
-        traces.append(
-            dots(
-                State.COMPLETED,
-                at[active],
-                numbers[active, position],
-                scores[active],
-                xaxis=f"x{suffix}",
-                yaxis=f"y{suffix}",
-            )
-        )
+        axes = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
+        x, y = numbers[active, position], scores[active]
+        traces.append(dots(State.COMPLETED, at[active], x, y, **axes))
         layout[f"xaxis{suffix}"] = knob_axis(view.layout[position])
         inner = {"title": None, "showticklabels": False} if panel % across else {}
         layout[f"yaxis{suffix}"] = (
@@ -130,7 +123,6 @@ def _chosen(view: View, objective: int, knobs: Sequence[str] | None) -> list[int
     """The knobs that were asked for, or else all, or in a large space the most important."""
     if not knobs:
         knobs = list(view.layout.positions)
-        knobs = (
-            (list(importances(view, objective)) or knobs)[:_KNOBS] if len(knobs) > _KNOBS else knobs
-        )
+        if len(knobs) > _KNOBS:
+            knobs = (list(importances(view, objective)) or knobs)[:_KNOBS]
     return [view.layout.position(knob) for knob in ([knobs] if isinstance(knobs, str) else knobs)]

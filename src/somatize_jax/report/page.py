@@ -27,11 +27,8 @@ def page(view: View, title: str, summary: str, best: list[int]) -> str:
     figures += [course.optimization_history(view, at) for at in range(len(view.objectives.goals))]
     figures += [knobs.param_importances(view, watched), knobs.slices(view, watched, None)]
     figures += [knobs.parallel_coordinate(view, watched, None)]
-    figures += (
-        [course.intermediate_values(view, watched)]
-        if view.columns.reports.max(initial=0) > 1
-        else []
-    )
+    if view.columns.reports.max(initial=0) > 1:
+        figures += [course.intermediate_values(view, watched)]
     figures += [course.timeline(view)]
     options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
     plots = "\n".join(

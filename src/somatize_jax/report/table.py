@@ -11,6 +11,8 @@ from somatize_jax.reason import KINDS
 from somatize_jax.report.view import View
 from somatize_jax.state import STATES, State
 
+_FACTS = "trial", "state", "reports", "duration", "reason", "error"
+
 
 def columns(view: View, at: np.ndarray | None = None) -> dict[str, Any]:
     """A column for each fact of the trials `at`. A knob is `params.name`, and None if inactive."""
@@ -21,14 +23,7 @@ def columns(view: View, at: np.ndarray | None = None) -> dict[str, Any]:
         "state": np.array(list(map(str, STATES)), object)[known.states[at]],
     }
     for metric, scores in zip(view.objectives.names, known.scores[at].T, strict=True):
-        taken = metric in (
-            "trial",
-            "state",
-            "reports",
-            "duration",
-            "reason",
-            "error",
-        ) or metric.startswith("params.")
+        taken = metric in _FACTS or metric.startswith("params.")
         table[f"scores.{metric}" if taken else metric] = scores
     for slot, numbers in zip(view.layout, view.numbers(at).T, strict=True):
         absent = np.isnan(numbers)
@@ -66,13 +61,9 @@ def dataframe(view: View) -> Any:
 
 def text(value: Any) -> str:
     """A cell as a person reads it. What is missing is empty."""
-    return (
-        ""
-        if value is None or value != value
-        else value
-        if isinstance(value, str)
-        else name.write(value)
-    )
+    if value is None or value != value:
+        return ""
+    return value if isinstance(value, str) else name.write(value)
 
 
 def write_csv(view: View, file: IO[str]) -> None:

@@ -29,7 +29,7 @@ class Base(Scheme):
 
     def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
         """The point for a trial, or None once the sampler has run out."""
-        trial = check.whole(trial, "a trial's index", SamplerError, 0, limits.LAST_TRIAL)
+        trial = check.trial(trial, SamplerError)
         numbers = _page(self, searchable(space), trial // _PAGE)[trial % _PAGE].tolist()
         return None if math.isnan(numbers[0]) else Point(space.layout, numbers)
 
@@ -89,7 +89,7 @@ def indices(trials: Any, space: Space) -> np.ndarray:
 
     def admit(size: int, ends: Iterable[Any]) -> None:
         for end in ends:
-            check.whole(end, "a trial's index", SamplerError, 0, limits.LAST_TRIAL)
+            check.trial(end, SamplerError)
         if size * len(space) > limits.CELLS:
             raise SamplerError(
                 f"{size:,} points of {len(space)} knobs are more than {limits.CELLS:,} values. "

@@ -62,10 +62,8 @@ class Cmaes(Generational):
         return self._run(jnp.full(knobs, 0.5), 0.2, self._population(knobs)), 0
 
     def _run(self, mean: Array, sigma: float, population: Array | int) -> Run:
-        zeros, elite = (
-            jnp.zeros_like(mean),
-            jnp.full((self._population(len(mean)) // 2, len(mean)), jnp.nan),
-        )
+        zeros = jnp.zeros_like(mean)
+        elite = jnp.full((self._population(len(mean)) // 2, len(mean)), jnp.nan)
         run = Run(mean, sigma, jnp.eye(len(mean)), zeros, zeros, elite, population, 0, jnp.inf, 0)  # type: ignore[arg-type]
         return jax.tree.map(jnp.float64, run)
 
@@ -103,15 +101,11 @@ class Cmaes(Generational):
             if cube.choice.any():
                 parents = (dice.uniform(*shape) * len(state.elite)).astype(jnp.int32)
                 inherited = state.elite[parents, np.arange(cube.knobs)]
-                afresh = jnp.isnan(inherited) | (
-                    dice.uniform(*shape) < _REACH * 0.25 / cube.choice.sum()
-                )
-                units = jnp.where(
-                    cube.choice, jnp.where(afresh, dice.uniform(*shape), inherited), units
-                )
-            return cube.numbers(jnp.clip(units, 0, 1)), -1.0 * outside.any(axis=1) - 2 * _REACH[
-                :, 0
-            ]
+                mutates = dice.uniform(*shape) < _REACH * 0.25 / cube.choice.sum()
+                options = jnp.where(jnp.isnan(inherited) | mutates, dice.uniform(*shape), inherited)
+                units = jnp.where(cube.choice, options, units)
+            merits = -1.0 * outside.any(axis=1) - 2 * _REACH[:, 0]
+            return cube.numbers(jnp.clip(units, 0, 1)), merits
 
         return propose
 
@@ -136,14 +130,10 @@ def _update(run: Run, cube: Cube, steps: Array) -> Run:
     white *= jnp.minimum(1, longest / lengths)[:, None]
     steps, lengths = dot(white, run.root.T), jnp.minimum(lengths, longest)
 
-    sigma_path = (1 - c_sigma) * run.sigma_path + jnp.sqrt(c_sigma * (2 - c_sigma) * mass) * (
-        dot(good, white)
-    )
+    sigma_path = _faded(run.sigma_path, c_sigma, mass, dot(good, white))
     pace = jnp.linalg.norm(sigma_path) / (n**0.5 * (1 - 1 / (4 * n) + 1 / (21 * n**2)))
     steady = pace / jnp.sqrt(1 - (1 - c_sigma) ** (2 * run.age + 2)) < 1.4 + 2 / (n + 1)
-    path = (1 - c_path) * run.covariance_path + steady * jnp.sqrt(c_path * (2 - c_path) * mass) * (
-        dot(good, steps)
-    )
+    path = _faded(run.covariance_path, c_path, mass, steady * dot(good, steps))
     kept = 1 - c_one * (1 - ~steady * c_path * (2 - c_path)) - c_mu * (1 - bad.sum())
     weights = good - bad * n / lengths**2
     covariance = (
@@ -155,10 +145,8 @@ def _update(run: Run, cube: Cube, steps: Array) -> Run:
 
     # No knob spreads far past its bounds, and one with levels keeps a chance of changing level.
     spread = sigma * jnp.sqrt(jnp.diag(covariance))
-    root = (
-        jnp.clip(spread, jnp.where(cube.choice | ~cube.varies, 0, 0.25 / cube.levels), 0.5) / spread
-    )[:, None]
-    root *= linear.cholesky(covariance)
+    least = jnp.where(cube.choice | ~cube.varies, 0, 0.25 / cube.levels)
+    root = (jnp.clip(spread, least, 0.5) / spread)[:, None] * linear.cholesky(covariance)
     mean = jnp.clip(run.mean + run.sigma * dot(good, steps), 0, 1)
     return run._replace(
         mean=mean,
@@ -168,3 +156,8 @@ def _update(run: Run, cube: Cube, steps: Array) -> Run:
         covariance_path=path,
         age=run.age + 1,
     )
+
+
+def _faded(path: Array, rate: Array, mass: Array, step: Array) -> Array:
+    """An evolution path after one more step, scaled so that its variance stays as it was."""
+    return (1 - rate) * path + jnp.sqrt(rate * (2 - rate) * mass) * step

@@ -113,21 +113,15 @@ class Evidence:
         That is 0 only on the Pareto front, and unlike a front's number it takes linear time.
         """
         excess, above = self.excess, self.completed & (self.excess > 0)
-        typical = jnp.where(above, jnp.log(excess), 0).sum(axis=1) / jnp.maximum(
-            above.sum(axis=1), 1
-        )
+        logs = jnp.where(above, jnp.log(excess), 0)
+        typical = logs.sum(axis=1) / jnp.maximum(above.sum(axis=1), 1)
         scaled = excess * jnp.exp(-typical.astype(jnp.float32))[:, None]
-        weighted = [
-            row * weight[:, None]
-            for row, weight in zip(scaled, directions(len(excess), _DIRECTIONS).T, strict=True)
-        ]
-        along = functools.reduce(jnp.maximum, weighted) + 0.01 * sum(
-            weighted
-        )  # [directions, capacity]
+        weights = directions(len(excess), _DIRECTIONS).T
+        weighted = [row * weight[:, None] for row, weight in zip(scaled, weights, strict=True)]
+        along = functools.reduce(jnp.maximum, weighted) + 0.01 * sum(weighted)  # [ways, capacity]
         best = jnp.min(along, axis=1, keepdims=True, where=self.completed, initial=PRUNED / 10)
-        return jnp.clip(
-            (along - jnp.where(self.completed.any(), best, 0)).min(axis=0), 0, PRUNED / 10
-        )
+        behind = (along - jnp.where(self.completed.any(), best, 0)).min(axis=0)
+        return jnp.clip(behind, 0, PRUNED / 10)
 
 
 def directions(objectives: int, count: int) -> np.ndarray:

@@ -55,11 +55,10 @@ def _of_pairs(finished: Any, space: Space, objectives: int) -> History:
     kept = len(seen)
     while not same(seen if kept == len(seen) else seen[:kept], pairs[:kept]):
         kept = max(0, kept - max(16, len(seen) - kept))
-    if kept < len(seen):
-        small = len(pairs) <= history.capacity // 2  # a fresh one would have less capacity
-        kept, history = (
-            (0, History.empty(space, None, objectives)) if small else (kept, history.first(kept))
-        )
+    if kept < len(seen) and len(pairs) <= history.capacity // 2:  # a fresh one would be smaller
+        kept, history = 0, History.empty(space, None, objectives)
+    elif kept < len(seen):
+        history = history.first(kept)
     new = [_settled(pair, at, space, objectives) for at, pair in enumerate(pairs[kept:], kept)]
     if len(new) == 1:
         history = history.add(*new[0])

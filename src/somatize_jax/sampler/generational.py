@@ -104,9 +104,8 @@ class Generational(Guided):
         unravel = self._flattened(evidence)[1]
 
         def unread(flat: Array) -> tuple[Array, Any, int]:
-            return evidence.ended & (evidence.index >= flat[0].astype(jnp.int32)), *self._size(
-                evidence.cube, unravel(flat)[1]
-            )
+            waiting = evidence.ended & (evidence.index >= flat[0].astype(jnp.int32))
+            return waiting, *self._size(evidence.cube, unravel(flat)[1])
 
         def whole(flat: Array) -> Array:
             waiting, size, _ = unread(flat)
@@ -114,9 +113,8 @@ class Generational(Guided):
 
         def advance(flat: Array) -> Array:
             waiting, size, most = unread(flat)
-            at = evidence.lowest(
-                jnp.where(waiting, evidence.index.astype(jnp.float32), jnp.inf), most
-            ).at
+            turns = jnp.where(waiting, evidence.index.astype(jnp.float32), jnp.inf)
+            at = evidence.lowest(turns, most).at
             last = at[jnp.asarray(size, jnp.int32) - 1]
             state = self._advance(unravel(flat)[1], evidence.subset(at, size), self._dice(1, last))
             return arrays.flattened((last + jnp.float64(1), state))[0]

@@ -63,11 +63,8 @@ class Gp(Guided):
             opening = jnp.where(
                 cube.choice | (evidence.size > 2 * _STARTUP), opening, 0.1875 + 0.625 * opening
             )
-            found = jnp.where(
-                starting,
-                turn.dice.uniform(*found.shape).at[0].set(opening.astype(jnp.float32)),
-                found,
-            )
+            spares = turn.dice.uniform(*found.shape)
+            found = jnp.where(starting, spares.at[0].set(opening.astype(jnp.float32)), found)
             return cube.numbers(found), jnp.where(starting, 0, merits)
 
         return propose

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, check, host, limits, splitmix, x64
+from somatize_jax import arrays, check, host, splitmix, x64
 from somatize_jax.errors import SamplerError
 from somatize_jax.goal import Goals
 from somatize_jax.history import History
@@ -56,7 +56,7 @@ class Guided(base.Base):
 
     def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
         """The point for a trial, given what has finished and what is running."""
-        trial = check.whole(trial, "a trial's index", SamplerError, 0, limits.LAST_TRIAL)
+        trial = check.trial(trial, SamplerError)
         history = self._history(base.searchable(space), finished)
         return Point(space.layout, self._for(history)._numbers(space, trial, history).tolist())
 

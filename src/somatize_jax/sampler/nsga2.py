@@ -62,22 +62,19 @@ class Nsga2(Generational):
         def propose(turn: Turn) -> tuple[Array, Array]:
             dice, shape = turn.dice, (_CANDIDATES, cube.knobs)
             # The better of two places drawn at random wins a tournament.
-            winners = (
-                jnp.minimum(dice.uniform(2, _CANDIDATES), dice.uniform(2, _CANDIDATES)) * alive
-            )
+            first, second = dice.uniform(2, _CANDIDATES), dice.uniform(2, _CANDIDATES)
+            winners = jnp.minimum(first, second) * alive
             parents = arrays.look_up(units, winners.astype(jnp.int32))
             swapped = dice.uniform(*shape) < 0.5
             child = jnp.where(swapped, parents[0], parents[1])
             apart = jnp.nan_to_num(jnp.abs(parents[0] - parents[1]))
-            mutates = (
-                dice.uniform(*shape) * cube.varies.sum() < np.arange(1, _CANDIDATES + 1)[:, None]
-            )
+            expected = np.arange(1, _CANDIDATES + 1)[:, None]  # mutations in each candidate
+            mutates = dice.uniform(*shape) * cube.varies.sum() < expected
             width = jnp.where(mutates, jnp.maximum(0.1, 1 / cube.levels), 0)
             width = jnp.maximum(width, jnp.where(dice.uniform(*shape) < 0.5, 0.25 * apart, 0))
             moved = jnp.where(cube.choice, child, jnp.clip(child + dice.step(width, *shape), 0, 1))
             afresh = jnp.isnan(child) | (mutates & (cube.choice | (dice.uniform(*shape) < 0.5)))
-            return cube.numbers(jnp.where(afresh, dice.uniform(*shape), moved)), jnp.zeros(
-                _CANDIDATES
-            )
+            children = jnp.where(afresh, dice.uniform(*shape), moved)
+            return cube.numbers(children), jnp.zeros(_CANDIDATES)
 
         return propose

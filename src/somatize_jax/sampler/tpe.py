@@ -81,10 +81,8 @@ def _sample(
     cube: Cube, centres: Array, weights: Array, widths: Array, dice: Dice, count: int
 ) -> Array:
     """Units drawn from the bumps and from the flat prior."""
-    shape, ends = (
-        (count, cube.knobs),
-        (np.tri(len(weights), dtype=np.float32) * weights).sum(axis=1),
-    )
+    shape = count, cube.knobs
+    ends = (np.tri(len(weights), dtype=np.float32) * weights).sum(axis=1)
     which = (dice.uniform(count, 1) * (ends[-1] + _PRIOR) > ends).sum(axis=1, dtype=jnp.int32)
     chosen = arrays.look_up(centres, jnp.minimum(which, len(ends) - 1))
     moved = jnp.abs(chosen + dice.step(widths, *shape))

@@ -1,7 +1,6 @@
 """Where a running trial reports: the report goes in the record, and then to the schemes."""
 
 import copy
-import math
 from typing import Any
 
 import numpy as np
@@ -83,13 +82,9 @@ class Desk:
                 f"it reported {list(row.reports)}. "
                 "Return the score, tell it, or pass it to report_metric."
             )
-        for goal, score in zip(objectives.goals, scores, strict=True):
-            if not score * goal.sign < math.inf:
-                return (
-                    State.PRUNED,
-                    Reason(Kind.DIVERGED, len(row.curve(self.rules.watched)), score, None, 0),
-                    scores,
-                )
+        if (diverged := objectives.diverged(np.array(scores))).any():
+            reports, score = len(row.curve(self.rules.watched)), scores[diverged.argmax()]
+            return State.PRUNED, Reason(Kind.DIVERGED, reports, score, None, 0), scores
         return state, reason, scores
 
     def for_elsewhere(self, index: int) -> tuple[Rules, int | None, Any]:

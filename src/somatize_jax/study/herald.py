@@ -25,6 +25,11 @@ class Herald:
         self._objectives, self._mark = objectives, Bookmark()
         self._front: dict[int, np.ndarray] = {}
 
+    def subscribe(self, listener: Callable[[events.Event], Any]) -> Callable[[], None]:
+        """Add a listener, and return the function that removes it."""
+        self.listeners.append(listener)
+        return lambda: self.listeners.remove(listener)
+
     def tell(self, *happened: events.Event) -> None:
         """Call every listener with each event."""
         for event in happened:

@@ -8,6 +8,7 @@ from somatize_jax import sampler as samplers
 from somatize_jax.history import History
 from somatize_jax.lessons import Ended, Lessons
 from somatize_jax.reason import Kind
+from somatize_jax.rules import learns
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, Bookmark, Row
@@ -20,7 +21,7 @@ class Proposer:
     def __init__(self, sampler: Any, desk: Desk) -> None:
         self.sampler, self._desk, self._rules = sampler, desk, desk.rules
         self._own = not isinstance(sampler, samplers.Base)
-        self.guided = self._own or sampler.guided
+        self.guided = learns(sampler)
         self._mark = Bookmark()
         self._pairs: list[tuple[Point, Any]] = []
 

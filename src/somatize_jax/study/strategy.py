@@ -36,6 +36,6 @@ def schemes(
         )
     if strategy == "multi_objective" and len(goals) < 2:
         raise StudyError('strategy="multi_objective" needs two objectives or more.')
-    return makers[strategy](), Budget.hyperband(
-        goals[objectives.watched]
-    ) if strategy == "hyperband" else budget
+    if strategy == "hyperband":
+        budget = Budget.hyperband(goals[objectives.watched])
+    return makers[strategy](), budget

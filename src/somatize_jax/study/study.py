@@ -5,19 +5,17 @@ import contextlib
 import math
 import os
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from typing import Any
 
 import numpy as np
 
 from somatize_jax import check, limits, splitmix
-from somatize_jax.budget import Budget
 from somatize_jax.errors import StudyError
 from somatize_jax.goal import agree
 from somatize_jax.lazy import Lazy
 from somatize_jax.objectives import Objectives
-from somatize_jax.pruner import Pruner
 from somatize_jax.record import Trial
 from somatize_jax.report.view import Columns
 from somatize_jax.results import Results
@@ -34,7 +32,9 @@ from somatize_jax.study import driving, events
 from somatize_jax.study import strategy as strategies
 from somatize_jax.study.clerk import Clerk, Terms
 from somatize_jax.study.desk import Desk
+from somatize_jax.study.progress import progress_bar
 from somatize_jax.study.proposer import Proposer
+from somatize_jax.study.settings import arguments, entry
 from somatize_jax.study.signals import orderly_exit
 from somatize_jax.study.tally import Tally
 from somatize_jax.study.trial import LiveTrial, scores_of
@@ -96,11 +96,9 @@ class Study(Results):
     ) -> None:
         if (space is None) == (graph is None):
             raise StudyError("a study takes either a space or graph=.")
-        self.graph, space = graph, graph.search_space() if space is None else space
-        self.name, self.space = (
-            str(name),
-            searchable(space).freeze(freeze) if freeze else searchable(space),
-        )
+        space = searchable(graph.search_space() if space is None else space)
+        self.graph, self.name = graph, str(name)
+        self.space = space.freeze(freeze) if freeze else space
         self.objectives = Objectives.of(objectives, watch)
         self.sampler, budget = strategies.schemes(strategy, self.objectives, seed, sampler, budget)
         rules = Rules.of(self.objectives, score, pruner, stop, budget)
@@ -113,20 +111,11 @@ class Study(Results):
             n_trials = check.whole(n_trials, "n_trials", StudyError, 1, limits.LAST_TRIAL)
             trial_count(self.sampler, self.space, n_trials, limits.LAST_TRIAL)
         lease = check.real(lease, "lease", StudyError, 0.01, 1e6)
-        terms = Terms(
-            n_trials, lease, check.whole(max_failures, "max_failures", StudyError, 1, 2**62)
-        )
+        max_failures = check.whole(max_failures, "max_failures", StudyError, 1, 2**62)
+        terms = Terms(n_trials, lease, max_failures)
         self.n_trials, self._started, self._told_complete = n_trials, False, False
         self._enqueued: collections.Counter[str] = collections.Counter()
-        self._settings = {
-            "do": "open",
-            "name": self.name,
-            "n_trials": n_trials,
-            "sampler": str(self.sampler) if isinstance(self.sampler, Sampler) else None,
-            "pruner": list(map(str, rules.pruners)),
-            "stop": list(map(str, rules.stops)),
-            "seed": splitmix.seed(splitmix.key(seed)),
-        }
+        self._settings = entry(self.name, n_trials, self.sampler, rules, seed)
         self._refusal: str | None = None
         self._journal = self._open(store, headers.describe(self.space, rules, steps))
         desk, self._tally = Desk(rules, steps, self._journal), Tally(rules)
@@ -155,17 +144,7 @@ class Study(Results):
         journal = Folder(folder, space := headers.space_of(header))
         with journal as book:
             last = book.settings
-        settings: dict[str, Any] = {
-            "name": last.get("name", "tune"),
-            "n_trials": last.get("n_trials"),
-            "sampler": Sampler.read(last["sampler"]) if last.get("sampler") else None,
-            "pruner": list(map(Pruner.read, last.get("pruner", ()))),
-            "stop": list(map(Pruner.read, last.get("stop", ()))),
-            "seed": last.get("seed", 0),
-            "objectives": dict(header["objectives"]),
-            "budget": header["budget"] and Budget.read(header["budget"]),
-            **{key: header[key] for key in ("steps", "score", "watch")},
-        }
+        settings = arguments(header, last)
         if "strategy" in changes:
             settings["sampler"] = None
         settings.update(changes, store=journal)
@@ -217,18 +196,15 @@ class Study(Results):
             if self._journal.folder:
                 stack.enter_context(orderly_exit())
             if progress:
-                stack.enter_context(self._bar(total))
+                bar = progress_bar(self.name, total, self._journal, self._clerk.herald)
+                stack.enter_context(bar)
             if executor is None:
                 driving.here(*loop)
             else:
-                room = (
-                    getattr(executor, "_max_workers", os.cpu_count() or 1)
-                    if workers is None
-                    else workers
-                )
-                driving.on_executor(
-                    *loop, executor, check.whole(room, "workers", StudyError, 1, 2**20)
-                )
+                if workers is None:
+                    workers = getattr(executor, "_max_workers", os.cpu_count() or 1)
+                workers = check.whole(workers, "workers", StudyError, 1, 2**20)
+                driving.on_executor(*loop, executor, workers)
         return self
 
     def run(
@@ -257,10 +233,8 @@ class Study(Results):
         duration: float = 0.0,
     ) -> None:
         """Record a trial that was run elsewhere. Running the script again does not repeat it."""
-        ended, reports = (
-            State.read(state),
-            {k: curve(v).tolist() for k, v in (metrics or {}).items()},
-        )
+        ended = State.read(state)
+        reports = {name: curve(values).tolist() for name, values in (metrics or {}).items()}
         if ended in (State.PENDING, State.RUNNING):
             raise StudyError(f"add takes a trial that has ended, not one that is {state}.")
         row = Row("", reports={name: dict(enumerate(values)) for name, values in reports.items()})
@@ -296,8 +270,7 @@ class Study(Results):
 
     def subscribe(self, listener: Callable[[events.Event], Any]) -> Callable[[], None]:
         """Call `listener` with every event from now on. Returns a function that stops that."""
-        self._clerk.herald.listeners.append(listener)
-        return lambda: self._clerk.herald.listeners.remove(listener)
+        return self._clerk.herald.subscribe(listener)
 
     @property
     def trials(self) -> Sequence[Trial]:
@@ -334,23 +307,3 @@ class Study(Results):
             herald.tell(events.StudyCompleted(self.best_trials))
         self._told_complete = complete
         return trial
-
-    @contextlib.contextmanager
-    def _bar(self, total: int | None) -> Iterator[None]:
-        from tqdm.auto import tqdm
-
-        def show(event: events.Event) -> None:
-            if isinstance(event, events.StudyProgress):
-                if event.best is not None:
-                    bar.set_postfix_str(f"best {event.best:.6g}", refresh=False)
-                bar.update(event.ended - bar.n)
-
-        with self._journal as book:
-            ended = len(book.ended)
-        with tqdm(total=total, initial=ended, unit="trial", desc=self.name) as bar:
-            unsubscribe = self.subscribe(show)
-            try:
-                yield
-            finally:
-                unsubscribe()
-                bar.update(len(self._journal.book.ended) - bar.n)

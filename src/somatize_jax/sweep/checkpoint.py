@@ -53,9 +53,8 @@ class Checkpoint:
         """Keep a wave's rows, its survivors' states, and the best trial's."""
         arrays = {"wave": np.array([wave.start, wave.stop])} | ledger.columns(wave)
         for group, cohort in cohorts.items():
-            arrays |= {f"trials/{group}": cohort.trials} | _raw(
-                f"state/{group}", cohort.arrays or []
-            )
+            arrays[f"trials/{group}"] = cohort.trials
+            arrays |= _raw(f"state/{group}", cohort.arrays or [])
         if best:
             arrays |= {"best": np.array(best.trial)} | _raw("best", best.state)
         with folders.writing(self._folder):
@@ -70,13 +69,8 @@ class Checkpoint:
                     entries.append(
                         {"do": "start", "trial": trial.index, "point": trial.params, "worker": None}
                     )
-                entry = ending(
-                    trial.index,
-                    trial.state,
-                    trial.duration,
-                    np.ravel(trial.score).tolist(),
-                    trial.reason,
-                )
+                scores = np.ravel(trial.score).tolist()
+                entry = ending(trial.index, trial.state, trial.duration, scores, trial.reason)
                 entry["metrics"] = {name: list(map(number, x)) for name, x in trial.metrics.items()}
                 entries.append(entry | {"fold_scores": list(map(number, trial.fold_scores))})
             if entries:

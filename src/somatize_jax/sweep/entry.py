@@ -12,9 +12,9 @@ from somatize_jax import splitmix
 from somatize_jax.objectives import Objectives
 from somatize_jax.rules import Rules
 from somatize_jax.space import Space
+from somatize_jax.sweep.common import Common
 from somatize_jax.sweep.groups import Groups
 from somatize_jax.sweep.loop import Loop
-from somatize_jax.sweep.model import Common
 from somatize_jax.sweep.outcome import SweepResults
 from somatize_jax.sweep.plan import Plan
 from somatize_jax.sweep.source import Source

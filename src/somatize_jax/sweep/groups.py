@@ -40,15 +40,9 @@ class Groups:
             members = np.unique(members * len(numbers) + codes, return_inverse=True)[1]
         firsts = np.unique(members, return_index=True)[1]
         self._admit(len(firsts))
-        for first in firsts:
-            if self._numbers.setdefault(keys[first].tobytes(), len(self.params)) == len(
-                self.params
-            ):
-                self.params.append(self._params(numbers[first]))
+        found = [self._number(keys[first].tobytes(), numbers[first]) for first in firsts]
         self._admit(len(self.params))
-        return np.array([self._numbers[keys[first].tobytes()] for first in firsts], np.int32)[
-            members
-        ]
+        return np.array(found, np.int32)[members]
 
     def admit_any(self, trials: int) -> None:
         """Refuse a space in which trials that are not yet known could make too many groups."""
@@ -75,12 +69,17 @@ class Groups:
                 )
         return Lane(trials.astype(np.int32), columns)
 
+    def _number(self, key: bytes, numbers: np.ndarray) -> int:
+        if key not in self._numbers:
+            self._numbers[key] = len(self.params)
+            self.params.append(self._params(numbers))
+        return self._numbers[key]
+
     def _params(self, numbers: np.ndarray) -> dict[str, Any]:
+        slots = self._space.layout.slots
         return {
-            slot.name: slot.value(number) if position in self.static else slot.dtype()
-            for position, (slot, number) in enumerate(
-                zip(self._space.layout, numbers.tolist(), strict=True)
-            )
+            slots[at].name: slots[at].value(number) if at in self.static else slots[at].dtype()
+            for at, number in enumerate(numbers.tolist())
             if number == number
         }
 

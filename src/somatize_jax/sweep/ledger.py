@@ -90,7 +90,7 @@ class Ledger:
         if reasons is not None:
             self.reasons.code[rows], self.reasons.evidence[rows] = reasons.code, reasons.evidence
         if state is State.COMPLETED:
-            at, objective = np.nonzero(~(self.objectives.losses(self.all_scores[rows]) < np.inf))
+            at, objective = np.nonzero(self.objectives.diverged(self.all_scores[rows]))
             self.reasons.code[rows[at]] = Kind.DIVERGED.code
             self.reasons.evidence[rows[at], 0] = x64.to_pairs(self.all_scores[rows[at], objective])
         self.states[rows] = np.where(self.diverged(rows), State.PRUNED.code, state.code)

@@ -115,30 +115,20 @@ class Loop:
     def _trace(self) -> None:
         for params in self._groups.params[len(self._programs) :]:
             model = Model(self._training, self._common, params, self._rules.objectives.names)
-            group = len(self._programs)
-            program = Program(
-                group, model, self._device, self._compilers, load := self._load(group)
-            )
-            self._programs.append(program)
+            load = self._load(group := len(self._programs))
+            self._programs.append(Program(group, model, self._device, self._compilers, load))
             if len(self._schedule.waves) == 1:  # so that it compiles while the next is traced
-                program.width(load.wave)
+                self._programs[group].width(load.wave)
 
     def _load(self, group: int) -> Load:
-        """A group's share of the sweep, which is taken to be all of it until the points are known."""
-        schedule, share = self._schedule, 1.0
-        wave = max(map(len, schedule.waves))
-        if self._ledger.size == schedule.trials:
-            own = np.flatnonzero(self._members == group)
-            ends = [each.stop for each in schedule.waves]
-            share, wave = (
-                len(own) / schedule.trials,
-                np.diff(own.searchsorted(ends), prepend=0).max(),
-            )
-        trials, steps = int(share * schedule.trials), int(share * schedule.planned)
-        tails = (
-            len(schedule.waves) * schedule.steps if self._rules.judges or self._rules.budget else 0
-        )
-        return Load(int(wave), trials, steps, tails, self._batch_size)
+        """A group's part of the sweep, which is taken to be all until the points are known."""
+        schedule, rules = self._schedule, self._rules
+        known = self._ledger.size == schedule.trials
+        own = np.flatnonzero(self._members == group) if known else np.arange(schedule.trials)
+        sizes = np.diff(own.searchsorted([wave.stop for wave in schedule.waves]), prepend=0)
+        steps = schedule.planned * len(own) // schedule.trials
+        tails = len(sizes) * schedule.steps if rules.judges or rules.budget else 0
+        return Load(int(sizes.max()), len(own), steps, tails, self._batch_size)
 
     def _run_wave(self, wave: range, tick: Callable[[int], Any]) -> None:
         ledger, trials = self._ledger, np.arange(wave.start, wave.stop)

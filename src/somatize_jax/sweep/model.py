@@ -9,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import check, splitmix
 from somatize_jax.errors import SweepError
-from somatize_jax.partition import Fold
 from somatize_jax.sweep import trees
+from somatize_jax.sweep.common import Common
+from somatize_jax.sweep.metrics import metrics_of
 from somatize_jax.sweep.training import SweepTrial, Training
 
 _MODELS = 1  # random search draws from word 0 of a seed, so the models take word 1
@@ -23,32 +23,6 @@ class Lane(NamedTuple):
 
     index: Any
     params: dict[str, Any]
-
-
-class Common:
-    """What every trial is given: the seed, the data and the folds, on the device."""
-
-    def __init__(self, seed: splitmix.Seed, data: Any, folds: Any, repeats: int | None) -> None:
-        key = splitmix.key(seed)
-        if key.shape != (2,):
-            raise SweepError(f"a sweep takes one seed, not {key.shape[:-1]} of them.")
-        self.repeats = check.whole(
-            1 if repeats is None else repeats, "repeats", SweepError, 1, 2**16
-        )
-        data_arrays, self.data = trees.split(data, numbers=False)
-        fold_arrays, self.fold = trees.split(folds, numbers=False)
-        self.folds = 1 if folds is None else _fold_count(folds, fold_arrays)
-        self.stacked = folds is not None or self.repeats > 1
-        """Whether a state has a leading axis of runs."""
-        for array in data_arrays:
-            if array.dtype.kind in "OUSM":
-                raise SweepError(f"data holds an array of {array.dtype}. Encode it as numbers.")
-        self.arrays = jax.device_put((key, data_arrays, fold_arrays))
-
-    @property
-    def runs(self) -> int:
-        """How many times each trial is run."""
-        return self.folds * self.repeats
 
 
 class Model:
@@ -117,75 +91,24 @@ class Model:
         trial = self._trial(lane, run, shared, shared[-1] + 1)
         answer = self._training.step(self.skeleton.fill(before), trial)
         if not isinstance(answer, tuple | list) or len(answer) != 2:
-            raise SweepError(f"step must return (state, score), not {_shapes(answer)}.")
+            raise SweepError(f"step must return (state, score), not {trees.shapes(answer)}.")
         after, skeleton = trees.split(answer[0], numbers=True)
-        if (skeleton.structure, _shapes(after)) != (self.skeleton.structure, _shapes(before)):
+        if (skeleton.structure, trees.shapes(after)) != (
+            self.skeleton.structure,
+            trees.shapes(before),
+        ):
             raise SweepError(
                 "step must return a state like the one from init, in structure, shapes and dtypes. "
-                f"It was given {_shapes(self.skeleton.fill(before))} "
-                f"and returned {_shapes(answer[0])}."
+                f"It was given {trees.shapes(self.skeleton.fill(before))} "
+                f"and returned {trees.shapes(answer[0])}."
             )
-        metrics = _metrics(answer[1], self._objectives)
+        metrics = metrics_of(answer[1], self._objectives)
         self.metrics = tuple(metrics)
         return after, jnp.stack(list(metrics.values()))
 
 
-def _metrics(reported: Any, objectives: tuple[str, ...]) -> dict[str, Array]:
-    """What a step reported, as scalars, with the objectives first."""
-    metrics = dict(reported) if isinstance(reported, Mapping) else {"score": reported}
-    if "score" in metrics and not metrics.keys() & set(objectives):
-        scores = metrics.pop("score")
-        if len(objectives) == 1 or scores is None:
-            scores = [scores]
-        elif not isinstance(scores, tuple | list):
-            scores = list(jnp.ravel(scores))
-        if len(scores) != len(objectives):
-            raise SweepError(f"step reported {len(scores)} scores, for {len(objectives)} goals.")
-        metrics.update(zip(objectives, scores, strict=True))
-    for name in objectives:
-        if name not in metrics:
-            name = name.partition("[")[0]
-            raise SweepError(f'step reported {list(metrics)}. One of them must be named "{name}".')
-    for name, value in metrics.items():
-        if (
-            not isinstance(value, jax.Array | np.ndarray | np.generic | int | float)
-            or np.size(value) != 1
-        ):
-            raise SweepError(f"{name} must be one number, not {_shapes(value)}. Take its mean.")
-    dtype = jax.dtypes.canonicalize_dtype(float)
-    return {
-        name: jnp.asarray(metrics[name], dtype).reshape(())
-        for name in dict.fromkeys(objectives) | metrics
-    }
-
-
-def _fold_count(folds: Any, arrays: list[Any]) -> int:
-    sizes = {array.shape[:1] for array in arrays}
-    if (
-        len(sizes) != 1
-        or sizes & {(), (0,)}
-        or (isinstance(folds, list) and isinstance(folds[0], Fold))
-    ):
-        raise SweepError(
-            "folds must be a pytree of arrays that share a leading axis, such as "
-            f"partition.masks(samples), not {_shapes(folds)}."
-        )
-    if isinstance(folds, Fold):
-        if folds.train.ndim != 2:
-            raise SweepError("folds is a single Fold. Pass all of partition.masks(samples).")
-        if not all(np.asarray(side).any(axis=1).all() for side in folds):
-            raise SweepError(
-                "a fold has no samples on one side. partition.fault(samples) says why."
-            )
-    return len(arrays[0])
-
-
 def _scalar(dtype: Any) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct((), dtype)
-
-
-def _shapes(tree: Any) -> Any:
-    return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else x, tree)
 
 
 @contextlib.contextmanager

@@ -6,8 +6,8 @@ from somatize_jax import limits
 from somatize_jax.errors import SweepError
 from somatize_jax.goal import agree
 from somatize_jax.rules import Rules
+from somatize_jax.sweep.common import Common
 from somatize_jax.sweep.groups import Groups
-from somatize_jax.sweep.model import Common
 from somatize_jax.sweep.schedule import Schedule
 from somatize_jax.sweep.source import Source
 from somatize_jax.sweep.training import Training

@@ -31,7 +31,7 @@ class Source:
         """The size of wave that suits the sampler, if one does."""
         if hasattr(sampler, "ask") and not isinstance(sampler, type):
             self.count = rules.trial_count(sampler, space, n_trials, limits.TRIALS)
-            self.guided = not isinstance(sampler, samplers.Base) or sampler.guided
+            self.guided = rules.learns(sampler)
             return
         if not isinstance(sampler, Iterable) or isinstance(sampler, str | Mapping):
             raise SweepError(f"a sweep takes a Sampler or a list of points, not {sampler!r}.")

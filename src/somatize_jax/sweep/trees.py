@@ -64,3 +64,8 @@ def _host(leaf: Any) -> np.ndarray:
             "Make them smaller, or turn on jax_enable_x64."
         )
     return narrow
+
+
+def shapes(tree: Any) -> Any:
+    """A pytree with each array's dtype and shape in its place, for a message."""
+    return jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}" if hasattr(x, "dtype") else x, tree)

@@ -48,9 +48,8 @@ def improvement(model: Model, trials: Places, known: Array) -> Worth:
         mean, doubt = predict(at)
         z = (best - mean) / doubt
         near = jnp.maximum(z, -3.5)  # beyond this float32 cancels, and a line keeps the order
-        gain = near * lax.erfc(-near / 2**0.5) / 2 + jnp.exp(-(near**2) / 2) / math.sqrt(
-            2 * math.pi
-        )
+        density = jnp.exp(-(near**2) / 2) / math.sqrt(2 * math.pi)
+        gain = near * lax.erfc(-near / 2**0.5) / 2 + density
         return jnp.log(doubt * gain) + 4 * (z - near)
 
     return worth

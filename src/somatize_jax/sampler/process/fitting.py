@@ -71,17 +71,16 @@ def fit(cube: Cube, units: Array, excess: Array, present: Array) -> Model:
     def adam(step: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, first, second = carry
         (current, _), pull_back = jax.vjp(model, z)
-        gradient = z + jnp.nan_to_num(
-            pull_back((_gradient(current, places, present), -jnp.float32(1)))[0]
-        )
+        (pulled,) = pull_back((_gradient(current, places, present), -jnp.float32(1)))
+        gradient = z + jnp.nan_to_num(pulled)
         first, second = 0.6 * first + 0.4 * gradient, 0.9 * second + 0.1 * gradient**2
         turn = step.astype(jnp.float32) + 1
         change = first / (1 - 0.6**turn) / (jnp.sqrt(second / (1 - 0.9**turn)) + 0.3)
         return z - RATE * change, first, second
 
-    return model(
-        lax.fori_loop(jnp.int32(0), jnp.int32(STEPS), adam, (jnp.zeros_like(mean),) * 3)[0]
-    )[0]
+    start = (jnp.zeros_like(mean),) * 3
+    z, _, _ = lax.fori_loop(jnp.int32(0), jnp.int32(STEPS), adam, start)
+    return model(z)[0]
 
 
 def _flat(logs: Logs, knobs: int) -> tuple[Array, Any]:
@@ -92,11 +91,8 @@ def _flat(logs: Logs, knobs: int) -> tuple[Array, Any]:
 def _covariance(cube: Cube, columns: Columns, logs: Logs) -> Covariance:
     relevance = jnp.exp(-logs.lengths) * cube.varies
     shares = jnp.append(relevance / (relevance.sum() + 1e-9), jnp.float32(1))
-    stretch = (
-        5
-        / jnp.maximum(cube.varies.sum(dtype=jnp.float32), 1)
-        * jnp.exp(-2 * (logs.lengths + logs.length))
-    )
+    knobs = jnp.maximum(cube.varies.sum(dtype=jnp.float32), 1)
+    stretch = 5 / knobs * jnp.exp(-2 * (logs.lengths + logs.length))
     weights = jnp.exp(logs.trends)[columns.trend] * shares[columns.knob]
     return Covariance(
         stretch[columns.axis_knob], weights, jnp.exp(logs.amplitude), jnp.exp(logs.noise)

@@ -1,0 +1,99 @@
+"""Studies converted to Optuna's, and from them."""
+
+import datetime
+from typing import Any
+
+import numpy as np
+
+from somatize_jax.errors import SpaceError
+from somatize_jax.extras import need
+from somatize_jax.interop.distributions import (
+    STATES,
+    THEIRS,
+    choices_of,
+    distribution_of,
+    space_of,
+)
+from somatize_jax.record import Trial
+from somatize_jax.results import Results
+from somatize_jax.space import Space
+from somatize_jax.space.knob import Knob
+from somatize_jax.state import State
+from somatize_jax.study import Study
+
+optuna = need("optuna", "optuna")
+
+
+def to_optuna(results: Results, storage: Any = None, study_name: str | None = None) -> Any:
+    """An Optuna study of the ended trials of a study or sweep, in `storage` for a dashboard."""
+    study = optuna.create_study(
+        storage=storage,
+        study_name=study_name or getattr(results, "name", None),
+        directions=[f"{goal}imize" for goal in results.objectives.goals],
+    )
+    knobs = {knob: distribution_of(knob) for knob in results.space.knobs}
+    for trial in results.trials:
+        if trial.state not in (State.PENDING, State.RUNNING):
+            study.add_trial(_frozen(trial, knobs, results.objectives.names))
+    return study
+
+
+def _frozen(trial: Trial, knobs: dict[Knob, Any], objectives: tuple[str, ...]) -> Any:
+    """A trial as Optuna's, given each knob's distribution."""
+    params, distributions = {}, {}
+    for (knob, distribution), x in zip(knobs.items(), trial.params.numbers, strict=True):
+        if x == x:
+            slot = knob.slot
+            params[slot.name] = choices_of(knob)[int(x)] if slot.options else slot.value(x)
+            distributions[slot.name] = distribution
+    scores = np.ravel(np.nan if trial.score is None else trial.score)
+    scored = trial.state is not State.FAILED and not np.isnan(scores).any()
+    curve = trial.metrics.get(objectives[0], ()) if len(objectives) == 1 else ()
+    theirs = optuna.trial.create_trial(
+        state=next(state for state, ours in STATES.items() if ours is trial.state),
+        params=params,
+        distributions=distributions,
+        values=scores.tolist() if scored else None,
+        intermediate_values=dict(enumerate(curve)),
+        user_attrs={key: str(why) for key in ("reason", "error") if (why := getattr(trial, key))},
+    )
+    theirs.datetime_start = start = datetime.datetime.fromtimestamp(trial.started or 0)
+    theirs.datetime_complete = start + datetime.timedelta(seconds=trial.duration)
+    return theirs
+
+
+def from_optuna(study: Any, space: Space | None = None, **settings: Any) -> Study:
+    """A `Study` that starts with an Optuna study's ended trials, and so learns from them.
+
+    Without a `space`, it is the one that those trials span. `settings` are those of `Study`, and
+    `n_trials` counts the old trials too. A failed trial that lacks a parameter is left out.
+    """
+    trials = study.get_trials(deepcopy=False, states=(THEIRS.COMPLETE, THEIRS.PRUNED, THEIRS.FAIL))
+    whole = [trial for trial in trials if trial.state is not THEIRS.FAIL]
+    if space is None and not whole:
+        raise SpaceError(
+            "the Optuna study has no finished trial to take a space from. Pass space=."
+        )
+    space = space or space_of(whole)
+    goals = [direction.name for direction in study.directions]
+    objectives = list(zip(study.metric_names, goals, strict=True)) if study.metric_names else goals
+    ours = Study(space, **{"name": study.study_name, "objectives": objectives} | settings)
+    for trial in trials:
+        try:
+            point = space.point(trial.params)
+        except SpaceError as error:
+            if trial.state is THEIRS.FAIL:
+                continue
+            raise SpaceError(
+                f"Optuna's trial {trial.number} does not fit the space: {error}"
+            ) from None
+        curve = [trial.intermediate_values[step] for step in sorted(trial.intermediate_values)]
+        metrics = {ours.objectives.names[0]: curve} if curve else {}
+        ours.add(
+            point,
+            trial.values,
+            state=STATES[trial.state],
+            metrics=metrics,
+            duration=trial.duration.total_seconds(),
+        )
+    return ours
