@@ -96,5 +96,5 @@ def test_lists_that_are_passed_again_are_read_as_they_now_stand():
             others.append([changing := np.array(0.5), 0.5])
         if turn > 40:
             changing -= 0.1
-        expected = pruner.judge([2.0, 2.0], others).reason()
+        expected = pruner.verdict([2.0, 2.0], Curves.of(others))
         assert pruner.verdict([2.0, 2.0], others) == expected
