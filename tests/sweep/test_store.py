@@ -1,3 +1,4 @@
+import functools
 import pathlib
 import shutil
 import signal
@@ -6,8 +7,9 @@ import chex
 import numpy as np
 import pytest
 
-from somatize_jax import Sampler, StoreError, Study, StudyError
+from somatize_jax import Sampler, Space, StoreError, Study, StudyError, SweepError
 from tests.sweep.stored import run
+from tests.sweep.toys import sweep
 
 FIRST = pathlib.Path(__file__).parents[1] / "data/store-v1/sweep"
 
@@ -57,11 +59,27 @@ def test_a_sweep_that_would_mix_scores_is_refused_by_name(tmp_path, changes):
         run("halving", store=folder, **changes)
 
 
+def test_a_sweep_that_failed_before_any_score_can_be_mended_and_run_in_its_folder(tmp_path):
+    def objective(trial):
+        return np.ones(trial.params["n"]).sum() + (1 if trial.params["x"] > 0.5 else 0)
+
+    space = Space().int("n", 1, 2).real("x", 0, 1, step=1)
+    attempt = functools.partial(sweep, objective, space, Sampler.grid(), store=tmp_path)
+    with pytest.raises(SweepError, match=r"static=\['n'\]\.$"):
+        attempt()
+    with pytest.raises(SweepError, match=r"static=\['x'\].* give a real a few"):
+        attempt(static="n")
+    assert attempt(static=["n", "x"]).best_trial.params == {"n": 1, "x": 0}
+    with pytest.raises(StoreError, match=r"made with static \['n', 'x'\], not \['n'\]"):
+        attempt(static="n")
+
+
 def test_a_mesh_shares_trials_between_devices_and_changes_no_decision(python):
     code = """
 import jax
 from somatize_jax.sweep.program import Program
 from tests.sweep.stored import run
+from tests.sweep.toys import sweep
 held, step = set(), Program.step
 def spy(*given):
     state, metrics = step(*given)

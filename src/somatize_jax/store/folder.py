@@ -21,6 +21,7 @@ from somatize_jax.store import header as headers
 from somatize_jax.store.book import Book, Entry
 from somatize_jax.store.journal import Journal
 
+JOURNAL = "journal.jsonl"
 _BLOCK = 2**22
 _ENCODE = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=str).encode
 
@@ -32,7 +33,7 @@ class Folder(Journal):
 
     def __init__(self, folder: pathlib.Path, space: Space) -> None:
         super().__init__(Book(space))
-        self.folder, self._path = folder, str(folder / "journal.jsonl")
+        self.folder, self._path = folder, str(folder / JOURNAL)
         self._read = self._depth = 0
         self._lock, self._ask_lock = lock(folder, "journal"), lock(folder, "ask")
         self._token = os.urandom(8)  # tells this study from a later one in the same folder
@@ -47,7 +48,7 @@ class Folder(Journal):
                 folder.mkdir(parents=True, exist_ok=True)
                 with lock(folder, "journal"):
                     if headers.FILE not in os.listdir(folder):
-                        (folder / "journal.jsonl").open("ab").close()
+                        (folder / JOURNAL).open("ab").close()
                         text = json.dumps(header, indent=1, allow_nan=False).encode()
                         replace(folder / headers.FILE, lambda file: file.write(text + b"\n"))
         headers.refuse_another(folder, headers.read(folder), header)

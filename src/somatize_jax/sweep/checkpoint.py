@@ -12,8 +12,8 @@ import numpy as np
 from somatize_jax import splitmix
 from somatize_jax.errors import StoreError
 from somatize_jax.store import folder as folders
+from somatize_jax.store import header as headers
 from somatize_jax.store.book import Entry, ending, number
-from somatize_jax.store.header import Header, describe
 from somatize_jax.sweep.cohort import Cohort
 from somatize_jax.sweep.job import Best
 from somatize_jax.sweep.ledger import Ledger
@@ -26,13 +26,27 @@ class Checkpoint:
     """Saves a sweep after each rung and wave, and holds what was last saved."""
 
     def __init__(self, store: str | os.PathLike[str], plan: Plan) -> None:
-        self._journal = folders.Folder.open(store, plan.source.space, _header(plan))
-        self._folder = folder = self._journal.folder
+        self._folder = folder = folders.located(store)
         self._path, self._lock = folder / "checkpoint.npz", folders.lock(folder, "sweep")
+        with folders.writing(folder):
+            folder.mkdir(parents=True, exist_ok=True)
+            try:
+                self._lock.acquire(timeout=0)
+            except filelock.Timeout:
+                raise StoreError(f"another process is running the sweep in {folder}.") from None
         try:
-            self._lock.acquire(timeout=0)
-        except filelock.Timeout:
-            raise StoreError(f"another process is running the sweep in {folder}.") from None
+            self._open(plan)
+        except BaseException:
+            self.close()
+            raise
+
+    def _open(self, plan: Plan) -> None:
+        header, journal = self._folder / headers.FILE, self._folder / folders.JOURNAL
+        if header.exists() and headers.read(self._folder)["kind"] == "sweep":
+            with folders.writing(self._folder):
+                if not self._path.exists() and not journal.stat().st_size:
+                    header.unlink()  # it failed before it saved a score, so it binds nobody
+        self._journal = folders.Folder.open(self._folder, plan.source.space, _header(plan))
         self._saved: dict[str, np.ndarray] = {}
         if self._path.exists():
             with np.load(self._path, allow_pickle=False) as saved:
@@ -113,7 +127,7 @@ class Checkpoint:
         return state
 
 
-def _header(plan: Plan) -> Header:
+def _header(plan: Plan) -> headers.Header:
     training, rules, source, common, groups, schedule = plan
     key, data, folds = common.arrays
     fixed = {
@@ -128,7 +142,7 @@ def _header(plan: Plan) -> Header:
         "stop": list(map(str, rules.stops)),
         "static": groups.static,
     }
-    return describe(source.space, rules, training.steps, fixed)
+    return headers.describe(source.space, rules, training.steps, fixed)
 
 
 def _digest(arrays: list[Any], skeleton: Skeleton) -> str:

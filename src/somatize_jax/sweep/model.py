@@ -48,7 +48,7 @@ class Model:
             [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in folds],
         )
         self._init, self._step = jax.jit(self._init_one), jax.jit(self._step_one)
-        with _explained(sorted(dtypes, key=lambda knob: dtypes[knob].kind != "i")):
+        with _explained(dtypes):
             self.state = self._init.eval_shape(self.lane, run, (key, data))
             traced = self._step.trace((self.lane, self.state), run, (key, data, _scalar(np.int32)))
         self.jaxpr = traced.jaxpr.jaxpr
@@ -112,7 +112,7 @@ def _scalar(dtype: Any) -> jax.ShapeDtypeStruct:
 
 
 @contextlib.contextmanager
-def _explained(traced: list[str]) -> Iterator[None]:
+def _explained(traced: dict[str, np.dtype]) -> Iterator[None]:
     """Turn JAX's complaint that it needed a Python value into the way out."""
     try:
         yield
@@ -120,9 +120,14 @@ def _explained(traced: list[str]) -> Iterator[None]:
         ours = isinstance(error, jax.errors.JAXTypeError) or "trace" in str(error).lower()
         if not ours or not traced:
             raise
-        named = [knob for knob in traced if f".params[{knob!r}]" in str(error)] or traced
+        named = [knob for knob in traced if f".params[{knob!r}]" in str(error)]
+        named = sorted(named or traced, key=lambda knob: traced[knob].kind != "i")
+        advice = (
+            " Each of its values is compiled, so give a real a few (step=), or keep it traced by "
+            "computing with jnp.where."
+        )
         raise SweepError(
             f"a traced value was used where Python needs a plain one, as in a shape, a range or an "
             f"if. If that is one of the knobs {named}, name it in static=, "
-            f"as in static=[{named[0]!r}]."
+            f"as in static=[{named[0]!r}].{advice * (traced[named[0]].kind == 'f')}"
         ) from error
