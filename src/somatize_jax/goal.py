@@ -45,7 +45,8 @@ def read_goals(given: Any) -> Goals:
 
 def signs(goals: Goals) -> Any:
     """int32: the sign of a goal, or of each of several."""
-    return np.int32([goal.sign for goal in goals] if isinstance(goals, tuple) else goals.sign)  # type: ignore[arg-type]
+    each = [goal.sign for goal in goals] if isinstance(goals, tuple) else goals.sign
+    return np.array(each, np.int32)[()]
 
 
 def loss(goal: Any, scores: Any) -> Any:

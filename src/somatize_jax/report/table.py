@@ -35,7 +35,7 @@ def columns(view: View, at: np.ndarray | None = None) -> dict[str, Any]:
         table[f"params.{slot.name}"] = values
     errors = np.full(len(at), None)
     for row in np.flatnonzero(known.states[at] == State.FAILED.code):
-        errors[row] = view.trials[at[row]].error
+        errors[row] = view.trials[int(at[row])].error
     reasons = np.array([kind and str(kind) for kind in KINDS], object)[known.reasons[at]]
     return table | {
         "reports": known.reports[at],

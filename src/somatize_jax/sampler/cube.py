@@ -3,6 +3,7 @@
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from somatize_jax import x64
 from somatize_jax.history import mark
@@ -35,7 +36,7 @@ class Cube:
         """Numbers, with NaN for the knobs that are inactive at them."""
         return jnp.where(scale.active(self.layout, numbers), numbers, jnp.nan)
 
-    def units(self, numbers: Array, dtype: type = jnp.float32) -> Array:
+    def units(self, numbers: Array, dtype: DTypeLike = jnp.float32) -> Array:
         """Where numbers lie. A level lies in the middle of the units that give it."""
         return scale.to_unit(self.forms, self.row, numbers).astype(dtype)
 

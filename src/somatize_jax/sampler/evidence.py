@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from somatize_jax import arrays
 from somatize_jax.history import MARK, STATE, STEP, VALUES, History
@@ -99,7 +100,7 @@ class Evidence:
         at, present = self.lowest(backwards, count)
         return Some(self.capacity - 1 - at, present)
 
-    def units(self, at: Array, dtype: type = jnp.float32) -> Array:
+    def units(self, at: Array, dtype: DTypeLike = jnp.float32) -> Array:
         """`[trials, knobs]`: where some trials lie in the cube."""
         words = self._columns(at)[VALUES : VALUES + 2 * self.cube.knobs]
         return jnp.clip(self.cube.units(_floats(words).T, dtype), 0, 1)  # an empty place holds 0s
