@@ -56,7 +56,8 @@ def refuse_another(folder: pathlib.Path, stored: Header, ours: Header) -> None:
             if key == "space":
                 found, wanted = (f"\n{space_of(header)}\n" for header in (stored, ours))
             elif key == "static":
-                found, wanted = ([ours["space"][at]["name"] for at in x] for x in (found, wanted))
+                names = [knob["name"] for knob in ours["space"]]
+                found, wanted = ([names[at] for at in header[key]] for header in (stored, ours))
             label = "objectives and goals" if key == "objectives" else key
             raise StoreError(
                 f"{folder} was made with {label} {found}, not {wanted}, so their scores cannot be "
