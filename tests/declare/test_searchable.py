@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import pytest
 import torch
-from flax import nnx
 
 from somatize_jax import Sampler, Searchable, Space, SpaceError, search
 
@@ -138,12 +137,6 @@ def test_flax_and_equinox_modules_are_built_around_their_values(order):
         def __call__(self, x):
             return flax.linen.Dense(self.width)(x)
 
-    class Nnx(*(nnx.Module, Searchable)[::order]):
-        width: int = search(2, 9)
-
-        def __init__(self, rngs):
-            self.layer = nnx.Linear(3, self.width, rngs=rngs)
-
     class Equinox(*(eqx.Module, Searchable)[::order]):
         layer: eqx.nn.Linear
         width: int = eqx.field(static=True, default=search(2, 9))
@@ -156,9 +149,21 @@ def test_flax_and_equinox_modules_are_built_around_their_values(order):
 
     key, x, point = jax.random.key(0), jnp.ones(3), {"width": 7}
     assert Linen.from_sample(point).init_with_output(key, x)[0].shape == (7,)
-    assert Nnx.from_sample(point, nnx.Rngs(0)).layer(x).shape == (7,)
     assert jax.jit(lambda model: model.layer(x))(Equinox.from_sample(point, key)).shape == (7,)
     assert jax.tree.leaves(Fields.from_sample({"scale": 2.0})) == [2.0]
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_an_nnx_module_is_built_around_its_values(order):
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it lags behind the newest JAX
+
+    class Nnx(*(nnx.Module, Searchable)[::order]):
+        width: int = search(2, 9)
+
+        def __init__(self, rngs):
+            self.layer = nnx.Linear(3, self.width, rngs=rngs)
+
+    assert Nnx.from_sample({"width": 7}, nnx.Rngs(0)).layer(jnp.ones(3)).shape == (7,)
 
 
 def test_mypy_accepts_a_users_class_and_still_checks_it(python, tmp_path):

@@ -30,7 +30,7 @@ FORMS = {
     "whole floats": CODES * 1.0,
     "column": CODES[:, None],
     "nested column": CODES[:, None].tolist(),
-    "dates": np.datetime64("2020-01-01") + CODES,
+    "dates": np.datetime64("2020-01-01") + CODES.astype("m8[D]"),
 }
 
 
