@@ -14,6 +14,9 @@ from somatize_jax import host
 LAST = 2**63 - 1
 """The `sortable` key that comes after all others. As a float it is NaN."""
 
+FEW = 256
+"""How many keys `ranked` sorts, unless it is told."""
+
 
 def to_numpy(values: Any) -> np.ndarray:
     """A list, or a numpy, JAX, pandas or torch value (on any device, needing grad or not)."""
@@ -104,9 +107,12 @@ def unsortable(keys: Array) -> Array:
     return lax.bitcast_convert_type(_mirror(keys), jnp.float64)
 
 
-def ranked(keys: Array, place: Array) -> Array:
-    """In a kernel: `sort(keys)[..., place]`, for int64 `[..., n]` and places `[..., m]`."""
-    if keys.size <= 256:  # a sort is quicker to compile
+def ranked(keys: Array, place: Array, few: int = FEW) -> Array:
+    """In a kernel: `sort(keys)[..., place]`, for int64 `[..., n]` and places `[..., m]`.
+
+    A `few` keys are simply sorted, which is quicker to compile.
+    """
+    if keys.size <= few:
         return _by_sort(keys, place)
     return host.by_platform(keys, place, cpu=_by_bisection, default=_by_sort)
 

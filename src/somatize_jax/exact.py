@@ -17,7 +17,7 @@ _LN2_TAIL = float(_DIGITS.subtract(_LN2, decimal.Decimal.from_float(_LN2_HEAD)))
 def times(a: ArrayLike, b: ArrayLike) -> Array:
     """`a * b`, rounded before it is added to anything. XLA would fuse the two roundings."""
     product = jnp.multiply(a, b)
-    return jnp.where(product == product, product, 0.0)
+    return lax.select(lax.eq(product, product), product, lax.full_like(product, 0))
 
 
 def over(a: Array, b: ArrayLike) -> Array:

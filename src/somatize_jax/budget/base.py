@@ -103,24 +103,27 @@ class Base(scheme.Scheme):
 
     def cut(self, scores: np.ndarray, rung: int, room: int = 0) -> Verdicts:
         """On the host: verdicts on the scores at a rung, padded to hold at least `room`."""
-        return _cut.briefly(self, _padded(scores, room), np.array([len(scores), rung], np.int32))
+        numbers = np.array([len(scores), rung], np.int32)
+        return _cut.briefly(self, _padded(scores, room), numbers, few=2**14)
 
 
 def _padded(scores: np.ndarray, room: int) -> x64.Pairs:
     return x64.to_pairs(arrays.padded(scores, limits.capacity(len(scores), max(room, 1024))))
 
 
-def _rank(budget: Base, scores: Array, reached: Array) -> tuple[Array, Array, Array]:
+def _rank(
+    budget: Base, scores: Array, reached: Array, few: int = arrays.FEW
+) -> tuple[Array, Array, Array]:
     """Who is among the best `max(1, n // factor)`; the last score that is; and `n`."""
     reached = jnp.broadcast_to(reached, scores.shape).astype(bool)
     keys = jnp.where(reached, arrays.sortable_or_last(loss(budget.goal, scores)), arrays.LAST)
     n = reached.sum(axis=-1, keepdims=True, dtype=jnp.int32)
     place = jnp.maximum(lax.div(n, budget.factor), 1) - 1
-    bar = arrays.ranked(keys, place)
+    bar = arrays.ranked(keys, place, few)
     # Those that tie with the bar are ranked by their index, behind those that beat it.
     index = jnp.arange(keys.shape[-1])
     turn = jnp.where(keys == bar, index, jnp.where(keys < bar, -1, arrays.LAST))
-    goes_on = (keys != arrays.LAST) & (turn <= arrays.ranked(turn, place))
+    goes_on = (keys != arrays.LAST) & (turn <= arrays.ranked(turn, place, few))
     return goes_on, loss(budget.goal, arrays.unsortable(bar)), n
 
 
@@ -130,11 +133,11 @@ def _promote(budget: Base, scores: Any, reached: Any) -> Array:
     return _rank(budget, scores, reached)[0] if scores.size else jnp.zeros(scores.shape, bool)
 
 
-@x64.kernel()
-def _cut(budget: Base, scores: Any, numbers: Any) -> Verdicts:
+@x64.kernel("few")
+def _cut(budget: Base, scores: Any, numbers: Any, few: int = arrays.FEW) -> Verdicts:
     """`numbers` has how many of the scores count, and the rung."""
     scores = x64.unpack(scores)
-    goes_on, bar, n = _rank(budget, scores, jnp.arange(len(scores)) < numbers[0])
+    goes_on, bar, n = _rank(budget, scores, jnp.arange(len(scores)) < numbers[0], few)
     verdicts = Verdicts.of(Kind.HALVING, ~goes_on, numbers[1], scores, bar, n)
     return verdicts.unless_diverged(jnp.isnan(scores), scores)
 

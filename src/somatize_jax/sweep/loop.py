@@ -128,7 +128,8 @@ class Loop:
         sizes = np.diff(own.searchsorted([wave.stop for wave in schedule.waves]), prepend=0)
         steps = schedule.planned * len(own) // schedule.trials
         tails = len(sizes) * schedule.steps if rules.judges or rules.budget else 0
-        return Load(int(sizes.max()), len(own), steps, tails, self._batch_size)
+        wave = int(sizes.max())
+        return Load(wave, schedule.work(wave), len(own), steps, tails, self._batch_size)
 
     def _run_wave(self, wave: range, tick: Callable[[int], Any]) -> None:
         ledger, trials = self._ledger, np.arange(wave.start, wave.stop)

@@ -19,12 +19,8 @@ class Schedule:
         self.rungs = budget.rungs(steps) if budget else [steps]
         self.brackets = np.resize(budget.brackets(steps) if budget else [0], trials)
         """Each trial's bracket."""
-        plan = budget.plan(trials, steps) if budget else [[(trials, steps)]]
-        self.planned = sum(
-            count * (end - start)
-            for bracket in plan
-            for (_, start), (count, end) in itertools.pairwise([(0, 0), *bracket])
-        )
+        self._budget = budget
+        self.planned = sum(count * steps for count, steps in self.work(trials))
         """The steps of all trials together, if no pruner speaks."""
         if wave is None and learns:
             starts = [0]
@@ -38,6 +34,15 @@ class Schedule:
         self.wave = None if wave is None else min(size, trials)
         """The size of every wave, if that was given."""
         self.waves = [range(*ends) for ends in itertools.pairwise([*starts, trials])]
+
+    def work(self, trials: int) -> list[tuple[int, int]]:
+        """For each stretch of a wave of so many trials: how many take it, and its steps."""
+        plan = self._budget.plan(trials, self.steps) if self._budget else [[(trials, self.steps)]]
+        return [
+            (count, end - start)
+            for bracket in plan
+            for (_, start), (count, end) in itertools.pairwise([(0, 0), *bracket])
+        ]
 
     def stretches(self, bracket: int) -> list[tuple[int, int]]:
         """The steps at which each of a bracket's stretches starts and ends."""

@@ -23,6 +23,7 @@ class Load(NamedTuple):
     """What a group of trials asks of the device."""
 
     wave: int  # the most trials at once
+    stretches: list[tuple[int, int]]  # the trials and steps of each, in such a wave
     trials: int
     steps: int  # of all trials together
     tails: int  # how many steps may be taken with few trials left
@@ -52,7 +53,7 @@ def fit(jaxpr: Any, runs: int, load: Load, device: Device) -> Fit:
     """How to run a step, given its program for one run of one trial."""
     memory, traffic = (max(1, runs * size) for size in _footprint(jaxpr))
     narrowest = _power_of_two(max(_CALL // traffic, min(_CACHE // memory, 4)))
-    widest = narrowest if device.is_cpu else _power_of_two(device.room // memory)
+    widest = _snug(narrowest, load) if device.is_cpu else _power_of_two(device.room // memory)
     widest = min(load.batch_size or widest * device.count, limits.capacity(load.wave))
     thin = _power_of_two(_THIN_CALL // traffic)
     pays = device.is_cpu and load.tails * traffic * (min(narrowest, widest) - thin) > _COMPILATION
@@ -60,6 +61,20 @@ def fit(jaxpr: Any, runs: int, load: Load, device: Device) -> Fit:
     step: compiler.Effort = "shared" if load.wave >= 16 * device.threads * widest else "full"
     step = step if traffic * load.steps > 8 * _COMPILATION else "serial"
     return Fit(widest, narrowest, thin if pays else 0, init, step)
+
+
+def _snug(about: int, load: Load) -> int:
+    """The width, up to a quarter above `about`, that leaves the fewest lanes idle.
+
+    Rows that are a multiple of 16 floats long fall on the same lines of a CPU's cache, which has
+    cost a fifth more time.
+    """
+
+    def cost(width: int) -> float:
+        lanes = sum((trials + -trials % width) * steps for trials, steps in load.stretches)
+        return lanes * (1.2 if width % 16 == 0 else 1)
+
+    return min(range(about + about // 4, about - 1, -1), key=cost)
 
 
 def _power_of_two(most: int) -> int:
