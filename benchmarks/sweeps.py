@@ -15,6 +15,7 @@ TARGETS = {
     "mlp": {"optuna": 2, "torch": 15, "hyperoptax": None},
 }
 SEEDS = 5
+RUNS = {"optuna": SEEDS, "torch": 3}
 
 
 def run(library, task, seeds, *trials):
@@ -30,7 +31,7 @@ def rows():
     for task, targets in TARGETS.items():
         ours = run("ours", task, SEEDS)
         for peer, target in targets.items():
-            theirs = run(peer, task, SEEDS if peer == "optuna" else 1)
+            theirs = run(peer, task, RUNS.get(peer, 1))
             target = 100 if peer == "optuna" and ours["accelerated"] else target
             note = f"best loss {ours['scores']} against {theirs['scores']}"
             yield Row(

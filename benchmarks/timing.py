@@ -1,6 +1,7 @@
 """How work is timed, and how a comparison is printed."""
 
 import dataclasses
+import gc
 import json
 import pathlib
 import re
@@ -70,6 +71,7 @@ def once(function, calls=1):
 
 def compare(work, ours, peers, target=None, rounds=7, per=1, cold=True):
     """Our first call, then the median warm time of ours and of the fastest peer, taken in turns."""
+    gc.freeze()  # or one pass over all that torch has imported lands on whichever side is running
     first = once(ours) if cold else None
     sides = {"ours": ours, **peers}
     calls = {name: max(1, int(0.03 / once(function))) for name, function in sides.items()}

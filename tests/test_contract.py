@@ -177,6 +177,25 @@ def test_shells_answer_at_once_inside_a_users_trace():
     assert found[0][1].kind == "threshold"
 
 
+def test_a_users_mesh_or_disable_jit_changes_no_answer(python):
+    code = """
+import jax, somatize_jax as s
+space = s.Space().real("x", 0, 1)
+def decide():
+    found = [kind.ask(space, 0) for kind in (s.Sampler.sobol(), s.Sampler.tpe("min"))]
+    found += [s.Pruner.patience(1, "min").verdict([1, 2]), s.Sampler.grid().draw(space, 1).point()]
+    found += [s.Partition.kfold(2, shuffle=0).folds(9)[0].test.tolist()]
+    swept = s.sweep(lambda trial: trial.params["x"], space, s.Sampler.sobol(), 9, goal="min")
+    return [*found, swept.best_trial]
+with {}:
+    inside = decide()
+print(inside == decide())
+"""
+    for context in ("jax.set_mesh(jax.make_mesh((2,), ('a',)))", "jax.disable_jit()"):
+        flags = "--xla_force_host_platform_device_count=2"
+        assert python("-c", code.format(context), XLA_FLAGS=flags).stdout == "True\n"
+
+
 def test_importing_starts_no_backend_and_no_extra(python):
     code = (
         "import sys, somatize_jax as s; from jax._src import xla_bridge;"

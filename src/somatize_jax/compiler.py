@@ -49,7 +49,7 @@ def _usable() -> frozenset[str]:
     left: dict[str, Any] = {
         name: x for name, x in _SMALL.items() if name not in os.environ.get("XLA_FLAGS", "")
     }
-    with jax.default_device(host.device()), jax.core.eval_context():
+    with host.scope():
         nothing = jax.jit(lambda: None).lower()
     while True:
         try:

@@ -129,10 +129,3 @@ def padded(values: np.ndarray, lengths: Any, trials: int, reports: int) -> Curve
     room[: len(values), : values.shape[1]] = values[:, :reports]
     counts[: len(values)] = np.minimum(lengths, reports)
     return Curves.tree_unflatten(None, (x64.to_pairs(room), counts))
-
-
-def single(values: np.ndarray | list[float], reports: int) -> Curves:
-    """On the host: one curve, padded to `reports`."""
-    room = np.zeros(reports)
-    room[: len(values)] = values
-    return Curves.tree_unflatten(None, (room.view(np.uint32).reshape(-1, 2), np.int32(len(values))))

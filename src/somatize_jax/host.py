@@ -1,12 +1,15 @@
 """The CPU on which shells run their kernels."""
 
+import contextlib
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
 from jax import lax
 from jaxlib import xla_client
+
+_CONFIG: Any = jax.config
 
 
 @functools.cache
@@ -20,16 +23,41 @@ def device() -> Any:
     return client.local_devices()[0]
 
 
+@contextlib.contextmanager
+def scope() -> Iterator[None]:
+    """Run now and on the device, whatever trace, mesh or `disable_jit` the caller is in."""
+    with (
+        jax.default_device(device()),
+        jax.core.eval_context(),
+        jax.disable_jit(False),
+        jax.set_mesh(None),
+    ):
+        yield
+
+
+def eager() -> bool:
+    """Whether the caller has turned `jit` off."""
+    return _CONFIG.jax_disable_jit
+
+
+def call(jitted: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    """A call in `scope`, less those of its parts that would change nothing."""
+    if eager() or not jax.sharding.get_abstract_mesh().empty:
+        with scope():
+            return jitted(*args, **kwargs)
+    with jax.default_device(device()), jax.core.eval_context():
+        return jitted(*args, **kwargs)
+
+
 @functools.lru_cache(32)
 def placed(value: Any) -> Any:
     """A hashable pytree with its leaves on the device, which saves copying them on every call."""
-    with jax.default_device(device()), jax.core.eval_context():
+    with scope():
         return jax.device_put(value)
 
 
 def by_platform(*args: Any, cpu: Callable[..., Any], default: Callable[..., Any]) -> Any:
-    """`lax.platform_dependent`, less the time to trace a route that a shell cannot take."""
-    config: Any = jax.config
-    if device.cache_info().currsize and config.jax_default_device is device():
+    """`lax.platform_dependent`, less the time to trace both routes if the CPU has been chosen."""
+    if getattr(_CONFIG.jax_default_device, "platform", None) == "cpu":
         return cpu(*args)
     return lax.platform_dependent(*args, cpu=cpu, default=default)

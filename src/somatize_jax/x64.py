@@ -47,7 +47,8 @@ class Kernel(Generic[P, R]):
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run where the caller runs, under any trace."""
-        return self._jitted(*args, **kwargs)
+        with jax.disable_jit(False):  # schemes take their traced form only across a `jit`
+            return self._jitted(*args, **kwargs)
 
     def on_host(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run now, on the CPU, and give the answer's arrays as numpy's."""
@@ -58,8 +59,7 @@ class Kernel(Generic[P, R]):
         return self._now("least", args, kwargs)
 
     def _now(self, effort: compiler.Effort, args: Any, kwargs: Any) -> R:
-        with jax.default_device(host.device()), jax.core.eval_context():
-            answer: Any = self._with_effort(effort)(*args, **kwargs)
+        answer = host.call(self._with_effort(effort), args, kwargs)
         return np.asarray(answer) if hasattr(answer, "dtype") else jax.tree.map(np.asarray, answer)  # type: ignore[return-value]
 
 
@@ -76,7 +76,8 @@ def bound(
     """A kernel on the CPU with all but its last argument given, which halves the cost of a call."""
     leaves, structure = jax.tree.flatten(fixed)
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (*leaves, like))
-    return functools.partial(_compiled(kernel, structure, shapes, effort), *leaves)
+    call = functools.partial(_compiled(kernel, structure, shapes, effort), *leaves)
+    return lambda last: host.call(call, (last,), {}) if host.eager() else call(last)
 
 
 @functools.lru_cache(256)
@@ -84,7 +85,7 @@ def _compiled(kernel: Kernel[..., Any], fixed: Any, shapes: Any, effort: compile
     """Compiled code is tied to its device and ignores any trace, so it needs no scope to call."""
     flat = jax.jit(lambda *leaves: kernel(*fixed.unflatten(leaves[:-1]), leaves[-1]))
     options = compiler.options(effort)
-    with jax.default_device(host.device()), jax.core.eval_context():
+    with host.scope():
         return flat.lower(*shapes).compile(options)
 
 

@@ -1,12 +1,15 @@
 """Sweeps on a device that is not the host, and on one that runs out of memory."""
 
+import functools
 import itertools
 import sys
+import threading
 
 import jax
+import jax.numpy as jnp
 import pytest
 
-from somatize_jax import Budget, Pruner, Sampler, SweepError
+from somatize_jax import Budget, Pruner, Sampler, SweepError, Training
 from somatize_jax.sweep import device, program
 from tests.sweep.toys import LINE, decisions, noisy_curves, scripted, sweep
 
@@ -98,3 +101,19 @@ print(results.counts(), results.best_trial.score)
 def test_a_sweep_backs_off_when_xla_really_runs_out(python):
     done = python("-c", HUNGRY, MALLOC_ARENA_MAX="2", JAX_PLATFORMS="cpu")
     assert done.stdout == "{'completed': 64} 4096.0\n"
+
+
+def test_thin_chunks_for_the_last_trials_change_no_decision_and_are_traced_here(monkeypatch):
+    table, threads, widths = jnp.asarray(noisy_curves(3, 400, 30)), set(), set()
+
+    def step(state, trial):
+        threads.add(threading.current_thread())
+        return jnp.sin(state) + 1, table[trial.index, trial.step]
+
+    training = Training(lambda trial: jnp.zeros(2**18), step, 30)
+    search = functools.partial(sweep, training, LINE, Sampler.random(), 400, **RULES[1])
+    expected = decisions(search(batch_size=1))
+    before_each_step(monkeypatch, lambda _, width: widths.add(width))
+    assert decisions(search()) == expected
+    assert max(widths) > 8 * min(widths)
+    assert threads == {threading.current_thread()}

@@ -97,7 +97,7 @@ def _on_losses(function: Callable[..., Array]) -> x64.Kernel[..., Array]:
         losses = jnp.where(jnp.arange(len(scores)) < count, (x64.unpack(scores) * sign).T, jnp.nan)
         return function(losses, *(x64.unpack(x) * sign for x in more))
 
-    return x64.kernel()(kernel)
+    return x64.kernel(effort="small")(kernel)
 
 
 _ranks = _on_losses(sorting.ranks)

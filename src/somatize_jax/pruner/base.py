@@ -1,6 +1,7 @@
 """What every pruner shares: the kernel `judge`, the shell `verdict`, and pruning what diverged."""
 
-from collections.abc import Iterable
+import functools
+from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
 import jax.numpy as jnp
@@ -34,10 +35,14 @@ class Base(Scheme):
 
     def against(self, reports: np.ndarray | list[float], others: Any) -> Reason | None:
         """`verdict`, given the others' `field` or its `digest`."""
-        mine = curves.single(reports, limits.capacity(len(reports), REPORTS))
+        mine = np.zeros(1 + limits.capacity(len(reports), REPORTS))
+        mine[0], mine[1 : 1 + len(reports)] = len(reports), reports
+        pairs = mine.view(np.uint32).reshape(-1, 2)
+        if others is None:
+            return unpacked(np.asarray(_alone(self, len(pairs))(pairs)))
         few = isinstance(others, Curves) and others.values.size <= 2 * _TRIALS * REPORTS
         kernel = _verdict.briefly if few else _verdict.on_host
-        return unpacked(kernel(host.placed(self), mine, others))
+        return unpacked(kernel(host.placed(self), others, pairs))
 
     def judge(self, mine: Any, others: Any = ()) -> Verdicts:
         """The kernel: a verdict on each curve of `mine` at its latest report.
@@ -80,8 +85,16 @@ def judge(pruner: Base, mine: Curves, others: Any) -> Verdicts:
 
 
 @x64.kernel()
-def _verdict(pruner: Base, mine: Curves, others: Any) -> Array:
-    return judge(pruner, mine, others).packed()
+def _verdict(pruner: Base, others: Any, mine: x64.Pairs) -> Array:
+    """`mine` leads with its length, since passing each array costs more than reading it."""
+    length = x64.unpack(mine[0]).astype(jnp.int32)
+    return judge(pruner, Curves.tree_unflatten(None, (mine[1:], length)), others).packed()
+
+
+@functools.lru_cache(16)
+def _alone(pruner: Base, size: int) -> Callable[[np.ndarray], Any]:
+    like = np.zeros((size, 2), np.uint32)
+    return x64.bound(_verdict, host.placed(pruner), None, like=like, effort="quick")
 
 
 @x64.kernel(effort="small")

@@ -18,6 +18,8 @@ from somatize_jax.space.points import Drawn, register
 LARGE = 2**13
 """From this many rows on, filling memory with every float64 costs more than drawing them."""
 
+_OVERLAPPED = 2**18  # rows, from which it pays to fault memory in while another thread draws
+
 
 class Sequence(base.Base):
     """An endless sequence of points in the unit cube."""
@@ -102,7 +104,12 @@ class Deferred(Points):
             else (self._index, None)
         )
         table, forms = self._space.table[knob], scale.Forms.of(self.layout.slots[knob])
-        column = self._call(_column, self._sampler, constants, table, index, size, forms, dtype)
+        arguments = self._sampler, constants, table, index, size, forms, dtype
+        if self._on_host and self._index.size >= _OVERLAPPED:
+            with jax.default_device(jax.local_devices(backend="cpu")[0]), jax.core.eval_context():
+                column = _column(*arguments)
+        else:
+            column = self._call(_column, *arguments)
         return self._slab.move(column, self.shape)
 
     def _row(self, at: tuple[int, ...]) -> Drawn:

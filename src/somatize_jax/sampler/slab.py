@@ -26,13 +26,15 @@ class Slab:
         size = math.prod(shape)
         if isinstance(array, jax.Array) and (x64.traced(array) or not _on_cpu(array)):
             return array.ravel()[:size].reshape(shape)
-        values = np.asarray(array).ravel()[:size]
-        if (room := values.nbytes + -values.nbytes % 64) > _SMALL:  # the next is aligned too
-            if len(self._free) < room:
-                self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
-            copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
-            copy[...], values = values, copy
-        return jax.device_put(values.reshape(shape), may_alias=True)
+        if array.nbytes <= _SMALL:
+            return jax.device_put(np.asarray(array).ravel()[:size].reshape(shape))
+        room = array.nbytes + -array.nbytes % 64  # so that the next one is aligned too
+        if len(self._free) < room:
+            self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
+        copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
+        copy[::1024] = 0  # faults the pages in while XLA is still at work on the array
+        copy[...] = np.asarray(array).ravel()[:size]
+        return jax.device_put(copy.reshape(shape), may_alias=True)
 
 
 def _on_cpu(array: Array) -> bool:

@@ -88,7 +88,10 @@ class Job:
         self._track, self._ledger, self._stretch = track, track.ledger, stretch
         self.program, self._hand = program, hand
         self._open, self._taken = cohorts.trials_of(hand), stretch.start
+        # Both are asked for here, since the user's functions are traced on the user's thread.
         self.width = program.width(len(self._open))
+        thins = program.fit.thin and track.ledger.rules.judges
+        self._thin = min(program.width(1), self.width) if thins else self.width
 
     def run(self) -> list[Cohort]:
         """Take the steps, and return the trials that are still running."""
@@ -150,7 +153,7 @@ class Job:
         self._stretch.tick(len(trials))
         self._open, self._taken = trials[running], reports
         if len(self._open) and reports < self._stretch.end:
-            width = self.program.width(len(self._open))
+            width = self._thin if len(self._open) <= 2 * self._thin else self.width
             if width < self.width or len(self._open) <= width * (len(chunks) - 1):
                 self.width = width
                 return list(self._chunks([chunk.cohort() for chunk in chunks]))

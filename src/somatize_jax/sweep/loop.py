@@ -54,6 +54,11 @@ class Loop:
 
     def run(self, progress: bool, store: Any) -> SweepResults:
         """Run every wave, or as many as Ctrl-C allows."""
+        # Naming the device spares tracing the routes that only others take.
+        with jax.default_device(self._device.handle), jax.disable_jit(False):
+            return self._run(progress, store)
+
+    def _run(self, progress: bool, store: Any) -> SweepResults:
         interrupted = False
         try:
             if store is not None:

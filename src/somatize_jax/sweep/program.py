@@ -33,15 +33,13 @@ class Program:
         sizes = (math.prod(array.shape) * array.dtype.itemsize for array in model.state)
         self.state_bytes = self._common.runs * sum(sizes)
         self._compiled: dict[int, tuple[Future[Any] | None, Future[Any]]] = {}
-        self._lock = threading.Lock()
 
     def width(self, trials: int) -> int:
         """The size of chunk for this many trials. Its compilation starts now, if it has not yet."""
         width = self.fit.width(trials)
         width += -width % self._device.count
-        with self._lock:
-            if width not in self._compiled:
-                self._compiled[width] = self._compile(width)
+        if width not in self._compiled:
+            self._compiled[width] = self._compile(width)
         return width
 
     def narrow(self, width: int, cause: BaseException) -> None:
