@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 
 # The extra of jax for this machine's accelerator, such as cuda12, cuda13 or tpu.
-ACCELERATOR ?= $(if $(shell command -v nvidia-smi),cuda12,cpu)
+ACCELERATOR ?= $(if $(shell which nvidia-smi 2>/dev/null),cuda12,cpu)
 
 .PHONY: example test release bench device lock
 

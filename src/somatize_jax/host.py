@@ -49,7 +49,7 @@ def call(jitted: Callable[..., Any], args: Any, kwargs: Any) -> Any:
         return jitted(*args, **kwargs)
 
 
-@functools.lru_cache(32)
+@functools.lru_cache(32, typed=True)
 def placed(value: Any) -> Any:
     """A hashable pytree with its leaves on the device, which saves copying them on every call."""
     with scope():

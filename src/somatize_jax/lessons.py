@@ -36,25 +36,25 @@ class Lessons:
         several = budget and steps and budget.brackets(steps).any()
         self._rungs = np.array(budget.rungs(steps) if budget and steps and several else [], int)
         self._reached = np.zeros_like(self._rungs)
-
-    @property
-    def rung(self) -> int | None:
+        self.rung = self._highest(self._reached)
         """The rung that is learned from, under Hyperband."""
-        if not len(self._rungs):
-            return None
-        enough = self._reached >= len(self.history.space) + 8
-        return int(self._rungs[enough].max(initial=self._rungs[0]))
 
     def learn(self, read: Read) -> History:
         """The history, with the trials that have ended since it was last asked for."""
-        new = read(len(self.history), rung := self.rung)
-        self._reached += (new.steps[:, None] >= self._rungs).sum(axis=0)
-        if self.rung != rung:
-            self.history, new = self._empty, read(0, rung := self.rung)
+        history, new = self.history, read(len(self.history), self.rung)
+        reached = self._reached + (new.steps[:, None] >= self._rungs).sum(axis=0)
+        if (rung := self._highest(reached)) != self.rung:
+            history, new = self._empty, read(0, rung)
         numbers, states, steps, scores = new
         if rung:
             shown = np.where(steps >= rung, State.COMPLETED.code, State.PRUNED.code)
             states, steps = np.where(states == State.FAILED.code, states, shown), 0 * steps
-        points = Points.of(self.history.space.layout, numbers)
-        self.history = self.history.add(points, scores, states, steps)
-        return self.history
+        history = history.add(Points.of(history.space.layout, numbers), scores, states, steps)
+        self.history, self._reached, self.rung = history, reached, rung
+        return history
+
+    def _highest(self, reached: np.ndarray) -> int | None:
+        if not len(self._rungs):
+            return None
+        enough = reached >= len(self.history.space) + 8
+        return int(self._rungs[enough].max(initial=self._rungs[0]))

@@ -91,7 +91,7 @@ def _verdict(pruner: Base, others: Any, mine: x64.Pairs) -> Array:
     return judge(pruner, Curves.tree_unflatten(None, (mine[1:], length)), others).packed()
 
 
-@functools.lru_cache(16)
+@functools.lru_cache(16, typed=True)
 def _alone(pruner: Base, size: int) -> Callable[[np.ndarray], Any]:
     like = np.zeros((size, 2), np.uint32)
     return x64.bound(_verdict, host.placed(pruner), None, like=like, effort="quick")

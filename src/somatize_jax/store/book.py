@@ -1,8 +1,10 @@
 """What a journal's entries add up to. docs/store.md describes each kind of entry."""
 
 import collections
+import contextlib
 import dataclasses
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -180,10 +182,12 @@ class Bookmark:
             self._ended, self._read = book.ended, 0
         return lost
 
-    def news(self, book: Book) -> list[int]:
-        """The trials that have ended since it last asked, in that order."""
-        new, self._read = book.ended[self._read :], len(book.ended)
-        return new
+    @contextlib.contextmanager
+    def news(self, book: Book) -> Iterator[list[int]]:
+        """The trials that have ended since last time. After Ctrl-C inside, they are given again."""
+        new = book.ended[self._read :]
+        yield new
+        self._read += len(new)
 
 
 _STATES = {str(state): state for state in State}

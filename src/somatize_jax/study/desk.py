@@ -95,9 +95,8 @@ class Desk:
             excerpt, watched = Book(book.space), self.rules.watched
             needed = self.rules.budget or self.rules.compares
             for at, row in book.rows.items() if needed else ():
-                excerpt.rows[at] = Row(
-                    "", row.state, reports={watched: dict(row.reports.get(watched, {}))}
-                )
+                reports = {watched: dict(row.reports.get(watched, {}))}
+                excerpt.rows[at] = Row("", row.state, reports=reports)
             excerpt.ended = [at for at in excerpt.rows if at != index]
             excerpt.rows[index], excerpt.running = copy.deepcopy(book.rows[index]), {index}
         return self.rules, self.steps, excerpt

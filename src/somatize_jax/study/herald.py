@@ -47,9 +47,10 @@ class Herald:
             return []
         if self._mark.lost(book):
             self._front = {}
-        for other in self._mark.news(book):
-            if book.rows[other].state is State.COMPLETED:
-                self._offer(other, self._objectives.losses(np.array(book.rows[other].scores)))
+        with self._mark.news(book) as new:
+            for other in new:
+                if book.rows[other].state is State.COMPLETED:
+                    self._offer(other, self._objectives.losses(np.array(book.rows[other].scores)))
         trial, single = book.trial(index), self._front and len(self._objectives.goals) == 1
         best: Any = book.rows[next(iter(self._front))].score if single else None
         updated = [events.BestUpdated(trial)] if index in self._front else []

@@ -39,8 +39,9 @@ class Proposer:
             self._pairs, self._lessons = [], Lessons(empty, self._rules.budget, self._desk.steps)
         unfinished = [book.point(index) for index in sorted(book.running | book.pending)]
         if self._own:
-            new = [at for at in self._mark.news(book) if book.rows[at].state is State.COMPLETED]
-            self._pairs += [(book.point(index), book.rows[index].score) for index in new]
+            with self._mark.news(book) as new:
+                completed = [at for at in new if book.rows[at].state is State.COMPLETED]
+                self._pairs += [(book.point(at), book.rows[at].score) for at in completed]
             return self._pairs + [(point, None) for point in unfinished]
         history = self._history(book)
         if not unfinished:

@@ -20,15 +20,19 @@ class Completed:
 
     def digests(self, book: Book) -> list[Any]:
         """What each of the judges needs of them."""
-        if self._mark.lost(book):
-            self._table, self._digests = scores.EMPTY, []
-        rows = [book.rows[index] for index in self._mark.news(book)] if self._rules.compares else []
-        watched = self._rules.watched
-        if new := [row.curve(watched) for row in rows if row.state is State.COMPLETED]:
-            self._table = scores.extended(self._table, new)
-        if new or not self._digests:
+        if self._rules.compares:
+            self._catch_up(book)
+        if not self._digests:
             self._digests = pruning.digests(self._rules.judges, self._table)
         return self._digests
+
+    def _catch_up(self, book: Book) -> None:
+        if self._mark.lost(book):
+            self._table, self._digests = scores.EMPTY, []
+        with self._mark.news(book) as new:
+            if rows := [book.rows[at] for at in new if book.rows[at].state is State.COMPLETED]:
+                curves = [row.curve(self._rules.watched) for row in rows]
+                self._table, self._digests = scores.extended(self._table, curves), []
 
 
 class Rung:
@@ -45,10 +49,11 @@ class Rung:
             self._scores, self._reached = self._scores[:0], self._reached[:0]
         self._scores = arrays.padded(self._scores, size)
         self._reached = arrays.padded(self._reached, size)
-        for index in (*self._mark.news(book), *book.running, *book.pending):
-            curve = book.rows[index].curve(rules.watched)[: self._reports]
-            self._reached[index] = reached = len(curve) == self._reports
-            if reached:
-                self._scores[index] = rules.scoring.of(np.array(curve), rules.goal)
+        with self._mark.news(book) as new:
+            for at in (*new, *book.running, *book.pending):
+                curve = book.rows[at].curve(rules.watched)[: self._reports]
+                self._reached[at] = reached = len(curve) == self._reports
+                if reached:
+                    self._scores[at] = rules.scoring.of(np.array(curve), rules.goal)
         index = self._reached.nonzero()[0]
         return index, self._scores[index]

@@ -20,12 +20,15 @@ class Tally:
         if self._mark.lost(book):
             codes, scores = np.zeros(0, np.int8), np.zeros((0, objectives))
             self._kept = Columns(codes, scores, codes, np.zeros(0, int), np.zeros(0))
-        kept = self._kept = Columns(*(arrays.padded(x, limits.capacity(count)) for x in self._kept))
-        at = [*self._mark.news(book), *book.running, *book.pending]
-        rows, places = [book.rows[index] for index in at], np.array(at, int)
-        kept.states[places] = [row.state.code for row in rows]
-        kept.scores[places] = book.scores(at, objectives)
-        kept.reasons[places] = [why.kind.code if (why := row.reason) else 0 for row in rows]
-        kept.reports[places] = [len(row.reports.get(self._rules.watched, ())) for row in rows]
-        kept.durations[places] = [row.seconds for row in rows]
-        return Columns(*(column[:count].copy() for column in kept))
+        self._kept = Columns(*(arrays.padded(x, limits.capacity(count)) for x in self._kept))
+        with self._mark.news(book) as new:
+            self._read(book, [*new, *book.running, *book.pending])
+        return Columns(*(column[:count].copy() for column in self._kept))
+
+    def _read(self, book: Book, indices: list[int]) -> None:
+        kept, at, rows = self._kept, np.array(indices, int), [book.rows[i] for i in indices]
+        kept.states[at] = [row.state.code for row in rows]
+        kept.scores[at] = book.scores(indices, kept.scores.shape[1])
+        kept.reasons[at] = [why.kind.code if (why := row.reason) else 0 for row in rows]
+        kept.reports[at] = [len(row.reports.get(self._rules.watched, ())) for row in rows]
+        kept.durations[at] = [row.seconds for row in rows]

@@ -42,7 +42,7 @@ class Checkpoint:
 
     def _open(self, plan: Plan) -> None:
         header, journal = self._folder / headers.FILE, self._folder / folders.JOURNAL
-        if header.exists() and headers.read(self._folder)["kind"] == "sweep":
+        if header.exists() and headers.read(self._folder).get("kind") == "sweep":
             with folders.writing(self._folder):
                 if not self._path.exists() and not journal.stat().st_size:
                     header.unlink()  # it failed before it saved a score, so it binds nobody

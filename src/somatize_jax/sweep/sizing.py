@@ -66,8 +66,7 @@ def fit(jaxpr: Any, runs: int, load: Load, device: Device) -> Fit:
 def _snug(about: int, load: Load) -> int:
     """The width, up to a quarter above `about`, that leaves the fewest lanes idle.
 
-    Rows that are a multiple of 16 floats long fall on the same lines of a CPU's cache, which has
-    cost a fifth more time.
+    A multiple of 16 has measured a fifth slower for each lane, likely from conflicts in the cache.
     """
 
     def cost(width: int) -> float:
