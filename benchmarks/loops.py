@@ -4,7 +4,10 @@ import collections
 import functools
 import math
 
-from somatize_jax import History
+from somatize_jax import History, Sampler
+
+# Each is one of our samplers, and the name of its like in Optuna.
+RANDOM, TPE = (Sampler.random(), "RandomSampler"), (Sampler.tpe("min"), "TPESampler")
 
 
 def ours(sampler, space, score, trials, running=1):

@@ -9,8 +9,9 @@ import optuna
 from sklearn import datasets
 
 from benchmarks import loops, records, spaces
+from benchmarks.loops import RANDOM, TPE
 from benchmarks.timing import HEADER, Row, once
-from somatize_jax import Budget, Pruner, Sampler, Space, Training, sweep
+from somatize_jax import Budget, Pruner, Space, Training, sweep
 
 STEPS = 27
 X, Y = datasets.load_diabetes(return_X_y=True)
@@ -23,7 +24,6 @@ PATIENCE = (
     lambda: optuna.pruners.PatientPruner(None, 3, 1e-3),
 )
 NEVER = {}, optuna.pruners.NopPruner
-RANDOM, TPE = (Sampler.random(), "RandomSampler"), (Sampler.tpe("min"), "TPESampler")
 
 
 def init(width):

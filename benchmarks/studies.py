@@ -7,13 +7,13 @@ from scipy import stats
 from sklearn import datasets, model_selection, tree
 
 from benchmarks import loops, records
+from benchmarks.loops import RANDOM, TPE
 from benchmarks.problems import box
 from benchmarks.spaces import conditional, score
 from benchmarks.timing import HEADER, compare
 from somatize_jax import Budget, OptunaSampler, Pruner, Sampler, SearchCV, Space, Study
 
 STEPS = 27
-RANDOM, TPE = (Sampler.random(), "RandomSampler"), (Sampler.tpe("min"), "TPESampler")
 ENDINGS = {
     "no pruner": ({}, optuna.pruners.NopPruner),
     "median": ({"pruner": Pruner.median("min")}, optuna.pruners.MedianPruner),

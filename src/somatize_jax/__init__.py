@@ -72,7 +72,8 @@ class _Package(types.ModuleType):
     def __getattr__(self, name: str) -> Any:
         for module, names in _ON_DEMAND.items():
             if name in names:
-                return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                value = getattr(importlib.import_module(f"{__name__}.{module}"), name)
+                return vars(self).setdefault(name, value)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
     def __setattr__(self, name: str, value: Any) -> None:

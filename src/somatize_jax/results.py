@@ -92,9 +92,9 @@ class Results(Reported):
         if len(goals) > 1:
             order = np.lexsort((-pareto.crowding(scores, goals), pareto.ranks(scores, goals)))
             return completed[order[:n]]
-        losses = scores[:, 0] * goals[0].sign
+        losses = self.objectives.losses(scores)[:, 0]
         if n == 1 and len(losses):
-            return completed[losses.argmin(keepdims=True)]
+            return completed[losses.argmin(axis=0, keepdims=True)]
         return completed[np.argsort(losses, kind="stable")[:n]]
 
     def _counted(self) -> str:

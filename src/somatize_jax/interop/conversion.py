@@ -8,6 +8,7 @@ import numpy as np
 from somatize_jax.errors import SpaceError
 from somatize_jax.extras import need
 from somatize_jax.interop.distributions import (
+    ENDED,
     STATES,
     THEIRS,
     choices_of,
@@ -68,7 +69,7 @@ def from_optuna(study: Any, space: Space | None = None, **settings: Any) -> Stud
     Without a `space`, it is the one that those trials span. `settings` are those of `Study`, and
     `n_trials` counts the old trials too. A failed trial that lacks a parameter is left out.
     """
-    trials = study.get_trials(deepcopy=False, states=(THEIRS.COMPLETE, THEIRS.PRUNED, THEIRS.FAIL))
+    trials = study.get_trials(deepcopy=False, states=ENDED)
     whole = [trial for trial in trials if trial.state is not THEIRS.FAIL]
     if space is None and not whole:
         raise SpaceError(

@@ -12,6 +12,7 @@ from somatize_jax.state import State
 
 distributions = need("optuna.distributions", "optuna")
 THEIRS = need("optuna.trial", "optuna").TrialState
+ENDED = THEIRS.COMPLETE, THEIRS.PRUNED, THEIRS.FAIL
 STATES = {
     THEIRS.COMPLETE: State.COMPLETED,
     THEIRS.PRUNED: State.PRUNED,

@@ -13,13 +13,12 @@ from somatize_jax import sampler as samplers
 from somatize_jax.extras import need
 from somatize_jax.goal import agree, read_goals
 from somatize_jax.history import History
-from somatize_jax.interop.distributions import STATES, THEIRS, with_knob
+from somatize_jax.interop.distributions import ENDED, STATES, THEIRS, with_knob
 from somatize_jax.sampler import Sampler
 from somatize_jax.space import Points, Space
 
 T = TypeVar("T")
 _BaseSampler: Any = need("optuna.samplers", "optuna").BaseSampler
-_ENDED = THEIRS.COMPLETE, THEIRS.PRUNED, THEIRS.FAIL
 _LAST = threading.local()
 
 
@@ -58,7 +57,7 @@ class OptunaSampler(_BaseSampler):  # type: ignore[misc]
         sampler = self._sampler or Sampler.auto(goals)
         agree(goals, sampler)
         empty = _empty(tuple(found.values()), len(study.directions))
-        add, ended = functools.partial(_added, found), study.get_trials(False, _ENDED)
+        add, ended = functools.partial(_added, found), study.get_trials(False, ENDED)
         history = _folded((tuple(found), empty), ended, add, empty)
         history = add(history, study.get_trials(False, (THEIRS.RUNNING,)))
         point = sampler.ask(empty.space, index, history) or Sampler.random().ask(empty.space, index)

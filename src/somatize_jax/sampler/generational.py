@@ -23,7 +23,7 @@ _PAGE = 64
 class _Note:
     """What a sampler has worked out from a history."""
 
-    def __init__(self, summary: np.ndarray) -> None:
+    def __init__(self, summary: x64.Pairs) -> None:
         self.summary, self.cursor = summary, int(x64.from_pairs(summary[0]))
         self.page: dict[int, np.ndarray] = {}
         """The first choice of each of the next few trials."""
@@ -82,10 +82,10 @@ class Generational(Guided):
         assert history.lineage
         size, note = history.lineage.notes.get(self, (math.inf, None))
         if note is None or size > history.size:
-            note = _Note(np.asarray(_first.briefly(self, history.shared(self.least_capacity))))
+            note = _Note(_first.briefly(self, history.shared(self.least_capacity)))
         if history.size - note.cursor >= self.generation(history.space):
             summary = _catch_up.on_host(self, history.shared(self.least_capacity), note.summary)
-            if (later := _Note(np.asarray(summary))).cursor > note.cursor:
+            if (later := _Note(summary)).cursor > note.cursor:
                 note = later
         history.lineage.notes[self] = history.size, note
         return note

@@ -61,17 +61,17 @@ class Proposer:
         return lessons.history
 
     def _ended(self, book: Book, indices: list[int], rung: int | None) -> Ended:
-        rows, blank = (
-            [book.rows[at] for at in indices],
-            [np.nan] * len(self._rules.objectives.goals),
-        )
+        rows, objectives = [book.rows[at] for at in indices], len(self._rules.objectives.goals)
+        if rung:
+            blank = [np.nan] * objectives
+            scores = np.array([self._desk.scores(row, rung) or blank for row in rows])
+        else:
+            scores = book.scores(indices, objectives)
         return Ended(
             np.array([book.point(index).numbers for index in indices]),
             np.array([(State.FAILED if _diverged(row) else row.state).code for row in rows]),
             np.array([len(row.reports.get(self._rules.watched, ())) for row in rows]),
-            np.array(
-                [(self._desk.scores(row, rung) if rung else row.scores) or blank for row in rows]
-            ),
+            scores,
         )
 
 

@@ -35,6 +35,7 @@ class Track:
 
     def __init__(self, ledger: Ledger, groups: Groups, device: Device) -> None:
         self.ledger, self.groups, self.device = ledger, groups, device
+        self.referee = Referee(ledger)
         self.x64 = x64.widest(float) == np.float64  # the setting is per thread
         self.cancelled, self._lock = threading.Event(), threading.Lock()
         self.best: Best | None = None
@@ -60,7 +61,6 @@ class Stretch(NamedTuple):
 
     start: int
     end: int
-    referee: Referee
     tick: Callable[[int], Any]  # told how many steps were just taken
     keep: bool  # whether there is room for the survivors' states; if not, they start over
 
@@ -143,7 +143,7 @@ class Job:
     def _judged(self, chunks: list[_Chunk], reports: int) -> list[_Chunk]:
         """The chunks without the trials that end at this report, packed if that saves one."""
         ledger, trials = self._ledger, self._open
-        self._stretch.referee.judge(trials, reports)
+        self._track.referee.judge(trials, reports)
         if reports == ledger.steps:
             ledger.end(trials[ledger.running(trials)], State.COMPLETED)
         if not (running := ledger.running(trials)).all():

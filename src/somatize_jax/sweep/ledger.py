@@ -23,8 +23,8 @@ class Ledger:
 
     def __init__(self, layout: Layout, trials: int, steps: int, runs: int, rules: Rules) -> None:
         self.layout, self.goal, self.scoring = layout, rules.goal, rules.scoring
-        self.objectives, self.rules = rules.objectives, rules
-        self.steps, self.size = steps, 0
+        self.objectives, self.rules, self.steps = rules.objectives, rules, steps
+        self.size = 0
         """How many trials have a point."""
         self.numbers = np.zeros((trials, len(layout)))  # NaN for an inactive knob
         self.states = np.full(trials, State.PENDING.code, np.int8)

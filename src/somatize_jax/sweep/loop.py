@@ -21,7 +21,6 @@ from somatize_jax.sweep.model import Model
 from somatize_jax.sweep.outcome import SweepResults
 from somatize_jax.sweep.plan import Plan
 from somatize_jax.sweep.program import Program
-from somatize_jax.sweep.referee import Referee
 from somatize_jax.sweep.runner import Runner, Work
 from somatize_jax.sweep.sizing import Load
 
@@ -48,7 +47,6 @@ class Loop:
         self._checkpoint: Checkpoint | None = None
         self._pool = ThreadPoolExecutor(self._device.threads, "somatize")
         self._compilers = ThreadPoolExecutor(self._device.threads, "somatize-compile")
-        self._referee = Referee(rules, self._ledger)
         self._track = Track(self._ledger, groups, self._device)
         self._runner = Runner(self._track, self._pool)
 
@@ -138,7 +136,7 @@ class Loop:
 
     def _run_wave(self, wave: range, tick: Callable[[int], Any]) -> None:
         ledger, trials = self._ledger, np.arange(wave.start, wave.stop)
-        referee, brackets = self._referee, self._schedule.brackets[: wave.stop]
+        referee, brackets = self._track.referee, self._schedule.brackets[: wave.stop]
         referee.begin(wave)
         ledger.states[trials[ledger.states[trials] == State.PENDING.code]] = State.RUNNING.code
         for bracket in np.unique(brackets[trials]).tolist():
@@ -151,7 +149,7 @@ class Loop:
                     break
                 copies = 2 if self._rules.scoring is Scoring.BEST else 1
                 size = copies * sum(each.trials * each.program.state_bytes for each in work)
-                stretch = Stretch(start, end, referee, tick, keep=size <= self._device.room)
+                stretch = Stretch(start, end, tick, keep=size <= self._device.room)
                 cohorts = self._runner.run(stretch, work)
                 if end < self._schedule.steps:
                     referee.cut(np.flatnonzero(brackets == bracket), end)

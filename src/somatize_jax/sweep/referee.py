@@ -7,7 +7,6 @@ import numpy as np
 from somatize_jax import curves, limits
 from somatize_jax.pruner import base as pruning
 from somatize_jax.reason import Verdicts
-from somatize_jax.rules import Rules
 from somatize_jax.state import State
 from somatize_jax.sweep.ledger import Ledger
 
@@ -17,8 +16,8 @@ _ROOMS = [16**power for power in range(1, 7)]  # few, since each is compiled
 class Referee:
     """Judges the trials of each wave against those of the waves before it."""
 
-    def __init__(self, rules: Rules, ledger: Ledger) -> None:
-        self._rules, self._ledger, self._known = rules, ledger, -1
+    def __init__(self, ledger: Ledger) -> None:
+        self._rules, self._ledger, self._known = ledger.rules, ledger, -1
         self._digests: list[Any] = []
 
     def begin(self, wave: range) -> None:

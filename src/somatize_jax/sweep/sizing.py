@@ -1,7 +1,7 @@
 """How many trials to put in a chunk, and how hard to optimise their program.
 
 Work is measured in bytes of intermediate values, of which a core gets through about 2^35 a second.
-No clock is read, so the same sweep is cut into the same chunks every time.
+No clock is read, so on one CPU the same sweep is cut into the same chunks every time.
 """
 
 import math
