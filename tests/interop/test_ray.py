@@ -1,5 +1,7 @@
 import json
 
+import pytest
+
 ON_RAY = """
 import json, sys, ray
 from somatize_jax import RayExecutor
@@ -17,10 +19,25 @@ ray.shutdown()
 """
 
 
+@pytest.fixture
+def offline(tmp_path_factory):
+    """The environment in which Ray reaches nothing but loopback.
+
+    Without a cluster's configuration in its home, Ray asks the cloud providers' metadata services
+    where it is, and only then reads the setting that turns its statistics off.
+    """
+    home = tmp_path_factory.mktemp("home")
+    (home / "ray_bootstrap_config.yaml").write_text("{}")
+    return {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+    }
+
+
 def test_trials_run_on_a_local_ray_with_their_resources_and_survive_a_killed_worker(
-    python, tmp_path
+    python, tmp_path, offline
 ):
-    offline = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
     printed = python("-c", ON_RAY, tmp_path, **offline).stdout.splitlines()[-1]
     assert json.loads(printed) == [["completed", True, [1]]] * 18
     assert '"trial":3,"died":true' in (tmp_path / "journal.jsonl").read_text()
