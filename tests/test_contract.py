@@ -156,8 +156,8 @@ print(len(study.trials), xla_bridge.backends_are_initialized(), jax.config.value
 def test_the_loops_are_imported_when_named_and_sweep_stays_the_function(python):
     code = """
 import sys, cloudpickle, somatize_jax as s
-print([name for name in ("study", "sweep", "report") if f"somatize_jax.{name}" in sys.modules])
-import somatize_jax.sweep.outcome
+print([name for name in ("study", "_sweep", "report") if f"somatize_jax.{name}" in sys.modules])
+import somatize_jax._sweep.outcome
 print(callable(s.sweep), all(getattr(s, name) is not None for name in s.__all__))
 print(cloudpickle.loads(cloudpickle.dumps(s)) is s, set(s.__all__) <= set(dir(s)))
 """

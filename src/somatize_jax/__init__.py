@@ -1,13 +1,10 @@
 """Hyperparameter search and cross-validation as pure jitted functions of a key and an index."""
 
 import importlib
-import sys
-import types
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from somatize_jax import budget, limits, pareto, partition, pruner, sampler, splitmix
 from somatize_jax.budget import Budget
-from somatize_jax.curves import Curves
 from somatize_jax.errors import (
     BudgetError,
     GoalError,
@@ -29,16 +26,18 @@ from somatize_jax.errors import (
     SweepError,
 )
 from somatize_jax.goal import Goal
-from somatize_jax.history import History
 from somatize_jax.limits import KNOBS
 from somatize_jax.partition import Fault, Fold, Partition, Samples
 from somatize_jax.pruner import Pruner
+from somatize_jax.pruner.curves import Curves
 from somatize_jax.reason import Reason, Verdicts
 from somatize_jax.sampler import Sampler
+from somatize_jax.sampler.history import History
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 
 if TYPE_CHECKING:
+    from somatize_jax._sweep import SweepResults, SweepTrial, Training, sweep
     from somatize_jax.declare.search import search
     from somatize_jax.declare.searchable import Searchable
     from somatize_jax.graph import Graph, Node
@@ -47,10 +46,9 @@ if TYPE_CHECKING:
     from somatize_jax.interop.optuna import OptunaSampler as OptunaSampler
     from somatize_jax.interop.ray import RayExecutor
     from somatize_jax.interop.sklearn import SearchCV as SearchCV
-    from somatize_jax.record import Trial
     from somatize_jax.report.folds import plot_folds
     from somatize_jax.study import LiveTrial, Study, events
-    from somatize_jax.sweep import SweepResults, SweepTrial, Training, sweep
+    from somatize_jax.trials.trial import Trial
 
 _ON_DEMAND = {
     "declare": ("Searchable", "search"),
@@ -59,36 +57,24 @@ _ON_DEMAND = {
     "interop.optuna": ("OptunaSampler",),
     "interop.ray": ("RayExecutor",),
     "interop.sklearn": ("SearchCV",),
-    "record": ("Trial",),
+    "trials.trial": ("Trial",),
     "report.folds": ("plot_folds",),
     "study": ("LiveTrial", "Study", "events"),
-    "sweep": ("SweepResults", "SweepTrial", "Training", "sweep"),
+    "_sweep": ("SweepResults", "SweepTrial", "Training", "sweep"),
 }
 
 
-class _Package(types.ModuleType):
-    """What a bare loop does not need is imported when it is first named."""
-
-    def __getattr__(self, name: str) -> Any:
-        for module, names in _ON_DEMAND.items():
-            if name in names:
-                value = getattr(importlib.import_module(f"{__name__}.{module}"), name)
-                return vars(self).setdefault(name, value)
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-    def __setattr__(self, name: str, value: Any) -> None:
-        # Importing the package `sweep` binds its name here, which is to stand for the function.
-        package = name == "sweep" and isinstance(value, types.ModuleType)
-        super().__setattr__(name, value.sweep if package else value)
-
-    def __dir__(self) -> list[str]:
-        return sorted({*vars(self), *__all__})
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return importlib.import_module, (__name__,)  # cloudpickle does so for plain modules only
+def __getattr__(name: str) -> object:
+    """Import what a bare loop does not need when it is first named."""
+    for module, names in _ON_DEMAND.items():
+        if name in names:
+            return getattr(importlib.import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-sys.modules[__name__].__class__ = _Package
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
 
 __all__ = [
     "KNOBS",

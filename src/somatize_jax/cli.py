@@ -5,7 +5,7 @@ import pathlib
 import sys
 from collections.abc import Sequence
 
-from somatize_jax import name
+from somatize_jax._util import notation
 from somatize_jax.errors import SomatizeError
 from somatize_jax.report import page, table
 from somatize_jax.study import Study
@@ -40,7 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 def status(study: Study, _: argparse.Namespace) -> None:
     """Count the trials in each state, and the pruned ones by reason."""
-    print(name.write(study.name) + f", of {study.n_trials or 0:,} planned" * bool(study.n_trials))
+    print(
+        notation.write(study.name) + f", of {study.n_trials or 0:,} planned" * bool(study.n_trials)
+    )
     print(study)
 
 
@@ -51,7 +53,7 @@ def best(study: Study, given: argparse.Namespace) -> None:
     else:
         trials = study.best_trials if len(study.objectives.goals) > 1 else [study.best_trial]
     for trial in trials:
-        print(trial.index, name.write(trial.score), trial.params, sep="\t")
+        print(trial.index, notation.write(trial.score), trial.params, sep="\t")
 
 
 def export(study: Study, given: argparse.Namespace) -> None:

@@ -25,7 +25,8 @@ from typing import Any, ClassVar, NamedTuple, Self, TypeVar, dataclass_transform
 import jax
 import numpy as np
 
-from somatize_jax import check, name, splitmix, x64
+from somatize_jax import splitmix, x64
+from somatize_jax._util import checks, notation
 from somatize_jax.errors import ReadError, SomatizeError
 from somatize_jax.goal import Goal, Goals, read_goals, signs, write
 
@@ -46,19 +47,22 @@ def _field(default: Any, codec: _Codec) -> Any:
 def count(
     low: int, high: int = 2**31 - 1, *, default: Any = _REQUIRED, static: bool = False
 ) -> Any:
-    """A whole number. Only one that fixes a shape should be `static`."""
+    """A whole number, or None if that is the default. Only one that fixes a shape is `static`."""
 
-    def accept(value: Any, what: str, error: type[SomatizeError]) -> int:
-        return check.whole(value, what, error, low, high)
+    def accept(value: Any, what: str, error: type[SomatizeError]) -> int | None:
+        return None if value is default is None else checks.whole(value, what, error, low, high)
 
-    return _field(default, _Codec(accept, None if static else np.int32, int))
+    def encode(value: int | None) -> np.int32 | None:
+        return None if value is None else np.int32(value)
+
+    return _field(default, _Codec(accept, None if static else encode, int))
 
 
 def real(low: float = -math.inf, high: float = math.inf, *, default: Any = _REQUIRED) -> Any:
     """A float64. If the default is None it may be None, which a kernel sees as NaN."""
 
     def accept(value: Any, what: str, error: type[SomatizeError]) -> float | None:
-        return None if value is default is None else check.real(value, what, error, low, high)
+        return None if value is default is None else checks.real(value, what, error, low, high)
 
     def decode(leaf: np.ndarray) -> float | None:
         value = float(x64.from_pairs(leaf))
@@ -112,7 +116,7 @@ class Scheme:
         return f"{type(self).__name__}({', '.join(fields)})"
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Scheme) and self._name == other._name)
+        return self is other or (type(other) is type(self) and self._name == str(other))
 
     def __hash__(self) -> int:
         return hash(self._name)
@@ -200,7 +204,9 @@ def read(text: str, *types: type[S]) -> S:
         if found := re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>[^:]+)", pattern), tidy):
             words = {field: word for field, word in found.groupdict().items() if word}
             try:
-                return cls(**{f: None if w == "none" else name.read(w) for f, w in words.items()})
+                return cls(
+                    **{f: None if w == "none" else notation.read(w) for f, w in words.items()}
+                )
             except SomatizeError as error:
                 raise ReadError(f"cannot read {text!r}: {error}") from None
     forms = ", ".join(cls._pattern for cls in types)
@@ -219,7 +225,7 @@ def _word(value: Any) -> str:
         return "none"
     if isinstance(value, tuple):
         return write(value)
-    return name.number(value) if isinstance(value, float) else str(value)
+    return notation.number(value) if isinstance(value, float) else str(value)
 
 
 def _literal(value: Any) -> str:

@@ -17,7 +17,9 @@ import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
-from somatize_jax import arrays, check, x64
+from somatize_jax import x64
+from somatize_jax._jax import arrays, runtime
+from somatize_jax._util import checks
 from somatize_jax.errors import SeedError
 
 Key = Array | np.ndarray
@@ -37,14 +39,14 @@ def key(seed: Seed) -> Key:
         return jax.random.key_data(seed)[..., -2:]
     if getattr(seed, "dtype", None) == np.uint32 and np.shape(seed)[-1:] == (2,):
         return seed  # type: ignore[return-value]
-    if isinstance(seed, jax.core.Tracer):
+    if runtime.is_tracer(seed):
         if not jnp.issubdtype(seed.dtype, jnp.integer):
             raise SeedError(f"a seed must be a whole number, not {seed.dtype}.")
         return _key_of(seed)
     # numpy would read a list that mixes small and 64-bit ints as floats.
     seeds = np.array(seed, object) if isinstance(seed, list | tuple) else arrays.to_numpy(seed)
     if seeds.dtype.kind not in "iu" or (seeds < 0).any():
-        each = [check.whole(one, "a seed", SeedError, 0, 2**64 - 1) for one in seeds.flat]
+        each = [checks.whole(one, "a seed", SeedError, 0, 2**64 - 1) for one in seeds.flat]
         seeds = np.array(each, np.uint64).reshape(seeds.shape)
     return np.ascontiguousarray(seeds.astype("<u8")[..., None].view("<u4")[..., ::-1])
 

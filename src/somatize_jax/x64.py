@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import compiler, host
+from somatize_jax._jax import runtime
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -26,7 +26,7 @@ class Kernel(Generic[P, R]):
     """A jitted function that computes in 64 bits, whatever the caller's settings are."""
 
     def __init__(
-        self, function: Callable[P, R], static: tuple[str, ...], effort: compiler.Effort
+        self, function: Callable[P, R], static: tuple[str, ...], effort: runtime.Effort
     ) -> None:
         @functools.wraps(function)
         def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
@@ -41,7 +41,7 @@ class Kernel(Generic[P, R]):
         self._jitted = jax.jit(scoped, static_argnames=static)
         self._with_effort = functools.cache(
             lambda effort: jax.jit(
-                scoped, static_argnames=static, compiler_options=compiler.options(effort)
+                scoped, static_argnames=static, compiler_options=runtime.compiler_options(effort)
             )
         )
 
@@ -54,44 +54,44 @@ class Kernel(Generic[P, R]):
         """Run now, on the CPU, and give the answer's arrays as numpy's."""
         return self._now(self._effort, args, kwargs)
 
-    def briefly(self, *args: P.args, **kwargs: P.kwargs) -> R:
+    def on_host_unoptimized(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """`on_host`, for so little work in all that optimising the code would not pay."""
         return self._now("least", args, kwargs)
 
-    def _now(self, effort: compiler.Effort, args: Any, kwargs: Any) -> R:
-        answer = host.call(self._with_effort(effort), args, kwargs)
+    def _now(self, effort: runtime.Effort, args: Any, kwargs: Any) -> R:
+        answer = runtime.call(self._with_effort(effort), args, kwargs)
         return np.asarray(answer) if hasattr(answer, "dtype") else jax.tree.map(np.asarray, answer)  # type: ignore[return-value]
 
 
 def kernel(
-    *static: str, effort: compiler.Effort = "quick"
+    *static: str, effort: runtime.Effort = "quick"
 ) -> Callable[[Callable[P, R]], Kernel[P, R]]:
     """Make a function a `Kernel`. `static` names the arguments that fix a shape."""
     return lambda function: Kernel(function, static, effort)
 
 
 def bound(
-    kernel: Kernel[..., Any], *fixed: Any, like: np.ndarray, effort: compiler.Effort
+    kernel: Kernel[..., Any], *fixed: Any, like: np.ndarray, effort: runtime.Effort
 ) -> Callable[[np.ndarray], Any]:
     """A kernel on the CPU with all but its last argument given, which halves the cost of a call."""
     leaves, structure = jax.tree.flatten(fixed)
     shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (*leaves, like))
     call = functools.partial(_compiled(kernel, structure, shapes, effort), *leaves)
-    return lambda last: host.call(call, (last,), {}) if host.eager() else call(last)
+    return lambda last: runtime.call(call, (last,), {}) if runtime.eager() else call(last)
 
 
 @functools.lru_cache(256)
-def _compiled(kernel: Kernel[..., Any], fixed: Any, shapes: Any, effort: compiler.Effort) -> Any:
+def _compiled(kernel: Kernel[..., Any], fixed: Any, shapes: Any, effort: runtime.Effort) -> Any:
     """Compiled code is tied to its device and ignores any trace, so it needs no scope to call."""
     flat = jax.jit(lambda *leaves: kernel(*fixed.unflatten(leaves[:-1]), leaves[-1]))
-    options = compiler.options(effort)
-    with host.scope():
+    options = runtime.compiler_options(effort)
+    with runtime.scope():
         return flat.lower(*shapes).compile(options)
 
 
 def traced(*trees: Any) -> bool:
     """Whether any value in `trees` is known only to a trace."""
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(trees))
+    return any(runtime.is_tracer(leaf) for leaf in jax.tree.leaves(trees))
 
 
 def to_pairs(values: Any) -> np.ndarray:
@@ -129,7 +129,7 @@ def _narrow(pairs: Pairs, dtype: np.dtype) -> Array:
 
 def narrow(pairs: Pairs, dtype: np.dtype) -> Array:
     """Pairs as an array of `dtype`, rounded once. As an int, NaN is 0."""
-    if isinstance(pairs, jax.core.Tracer):
+    if runtime.is_tracer(pairs):
         return _narrow(pairs, dtype)
     values = from_pairs(pairs)
     with np.errstate(over="ignore"):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from somatize_jax import Budget, Pruner, ResultsError, Sampler
-from somatize_jax.sweep import device
+from somatize_jax._sweep import device
 from tests.sweep.toys import LINE, decisions, noisy_curves, scripted, sweep
 
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import pytest
 
 from somatize_jax import Budget, Pruner, Sampler, SweepError, Training
-from somatize_jax.sweep import device, program
+from somatize_jax._sweep import device, program
 from tests.sweep.toys import LINE, decisions, noisy_curves, scripted, sweep
 
 RULES = [

@@ -77,7 +77,7 @@ def test_a_sweep_that_failed_before_any_score_can_be_mended_and_run_in_its_folde
 def test_a_mesh_shares_trials_between_devices_and_changes_no_decision(python):
     code = """
 import jax
-from somatize_jax.sweep.program import Program
+from somatize_jax._sweep.program import Program
 from tests.sweep.stored import run
 from tests.sweep.toys import sweep
 held, step = set(), Program.step

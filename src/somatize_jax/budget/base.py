@@ -7,11 +7,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, check, curves, host, limits, scheme, x64
+from somatize_jax import limits, scheme, x64
+from somatize_jax._jax import arrays, runtime
+from somatize_jax._util import checks
+from somatize_jax._util.scores import crossing, curve
 from somatize_jax.errors import BudgetError
 from somatize_jax.goal import Goal, loss
+from somatize_jax.pruner import curves
 from somatize_jax.reason import Kind, Reason, Verdicts, unpacked
-from somatize_jax.scores import crossing, curve
 
 
 class Base(scheme.Scheme):
@@ -24,7 +27,7 @@ class Base(scheme.Scheme):
 
     def rungs(self, steps: int) -> list[int]:
         """The steps at which trials are compared, and then `steps` itself."""
-        steps = check.whole(steps, "steps", BudgetError, 1, limits.STEPS)
+        steps = checks.whole(steps, "steps", BudgetError, 1, limits.STEPS)
         if steps < self.min_steps:
             raise BudgetError(
                 f"min_steps is {self.min_steps}, but a trial has only {steps} steps. Lower it."
@@ -40,7 +43,7 @@ class Base(scheme.Scheme):
 
     def plan(self, n_trials: int, steps: int) -> list[list[tuple[int, int]]]:
         """For each bracket, the `(trials, steps)` of each rung, if no trial diverges."""
-        n_trials = check.whole(n_trials, "n_trials", BudgetError, 1, limits.LAST_TRIAL + 1)
+        n_trials = checks.whole(n_trials, "n_trials", BudgetError, 1, limits.LAST_TRIAL + 1)
         rungs, cycle = self.rungs(steps), self.brackets(steps)
         laps, rest = divmod(n_trials, len(cycle))
         sizes = laps * np.bincount(cycle) + np.bincount(cycle[:rest], minlength=cycle.max() + 1)
@@ -68,7 +71,7 @@ class Base(scheme.Scheme):
         `others` holds every other trial's reports so far, pruned trials included: a list in the
         order of their indices, or a mapping from index to reports.
         """
-        trial = check.trial(trial, BudgetError)
+        trial = checks.trial(trial, BudgetError)
         reports, scoring = curve(mine), curves.Scoring.read(score)
         if not self.judges(trial, rung := len(reports), steps):
             return None
@@ -99,12 +102,12 @@ class Base(scheme.Scheme):
             alike = cycle[index % len(cycle)] == cycle[trial % len(cycle)]
             index, scores = index[alike], scores[alike]
         numbers = np.array([len(scores), rung, index.searchsorted(trial)], np.int32)
-        return unpacked(_one.on_host(host.placed(self), _padded(scores, 0), numbers))
+        return unpacked(_one.on_host(runtime.placed(self), _padded(scores, 0), numbers))
 
     def cut(self, scores: np.ndarray, rung: int, room: int = 0) -> Verdicts:
         """On the host: verdicts on the scores at a rung, padded to hold at least `room`."""
         numbers = np.array([len(scores), rung], np.int32)
-        return _cut.briefly(self, _padded(scores, room), numbers, few=2**14)
+        return _cut.on_host_unoptimized(self, _padded(scores, room), numbers, few=2**14)
 
 
 def _padded(scores: np.ndarray, room: int) -> x64.Pairs:

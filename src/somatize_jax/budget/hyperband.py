@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import limits, permutation, scheme, x64
+from somatize_jax import limits, scheme, x64
+from somatize_jax._random import permutation
 from somatize_jax.budget.base import Base
 from somatize_jax.errors import BudgetError
 from somatize_jax.goal import Goal
@@ -38,7 +39,7 @@ def _cycle(rungs: int, factor: int) -> np.ndarray:
             f"{limits.TRIALS:,}. Raise min_steps, or lower the factor."
         )
     cycle = np.empty(total, int)
-    places = np.asarray(_places.briefly(np.int32(total), limits.capacity(total, 1024)))
+    places = np.asarray(_places.on_host_unoptimized(np.int32(total), limits.capacity(total, 1024)))
     cycle[places[:total]] = np.repeat(np.arange(rungs), slots)
     cycle.flags.writeable = False
     return cycle

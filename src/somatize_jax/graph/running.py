@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from somatize_jax._util.extras import need
 from somatize_jax.errors import GraphError
-from somatize_jax.extras import need
 from somatize_jax.study import LiveTrial, events
 
 Inputs = dict[str, list[str | None]]

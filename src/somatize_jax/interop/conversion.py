@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
+from somatize_jax._util.extras import need
 from somatize_jax.errors import SpaceError
-from somatize_jax.extras import need
 from somatize_jax.interop.distributions import (
     ENDED,
     STATES,
@@ -15,12 +15,12 @@ from somatize_jax.interop.distributions import (
     distribution_of,
     space_of,
 )
-from somatize_jax.record import Trial
-from somatize_jax.results import Results
+from somatize_jax.report.results import Results
 from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob
 from somatize_jax.state import State
 from somatize_jax.study import Study
+from somatize_jax.trials.trial import Trial
 
 optuna = need("optuna", "optuna")
 

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
-from somatize_jax import name
+from somatize_jax._util import notation
+from somatize_jax._util.extras import need
 from somatize_jax.errors import SpaceError
-from somatize_jax.extras import need
 from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob
 from somatize_jax.state import State
@@ -61,7 +61,7 @@ def choices_of(knob: Knob) -> list[Any]:
     """A choice's options, or their names if Optuna could not hold them or tell them apart."""
     options = knob.slot.options
     fit = len(set(options)) == len(options) and not any(isinstance(x, tuple) for x in options)
-    return list(options if fit else map(name.write, options))
+    return list(options if fit else map(notation.write, options))
 
 
 def _condition(space: Space, knob: str, trials: Sequence[Any]) -> dict[str, Any]:

@@ -10,11 +10,11 @@ from typing import Any, TypeVar
 import numpy as np
 
 from somatize_jax import sampler as samplers
-from somatize_jax.extras import need
+from somatize_jax._util.extras import need
 from somatize_jax.goal import agree, read_goals
-from somatize_jax.history import History
 from somatize_jax.interop.distributions import ENDED, STATES, THEIRS, with_knob
 from somatize_jax.sampler import Sampler
+from somatize_jax.sampler.history import History
 from somatize_jax.space import Points, Space
 
 T = TypeVar("T")

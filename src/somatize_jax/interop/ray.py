@@ -4,8 +4,8 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import Any
 
+from somatize_jax._util.extras import need
 from somatize_jax.errors import StudyError, WorkerDied
-from somatize_jax.extras import need
 
 
 class RayExecutor(futures.Executor):

@@ -6,14 +6,15 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax import check, limits
+from somatize_jax import limits
+from somatize_jax._util import checks
+from somatize_jax._util.extras import need
 from somatize_jax.errors import SamplerError
-from somatize_jax.extras import need
 from somatize_jax.goal import Goal, agree
-from somatize_jax.rules import learns, trial_count
 from somatize_jax.sampler import Sampler
 from somatize_jax.sampler.base import searchable
 from somatize_jax.space import Point, Space
+from somatize_jax.trials.rules import learns, trial_count
 
 _BaseSearchCV: Any = need("sklearn.model_selection._search", "sklearn").BaseSearchCV
 _FitFailedWarning = need("sklearn.exceptions", "sklearn").FitFailedWarning
@@ -73,7 +74,7 @@ class SearchCV(_BaseSearchCV):  # type: ignore[misc]
         agree(Goal.MAX, sampler)
         count = trial_count(sampler, searchable(self.space), self.n_trials, limits.TRIALS)
         guided = learns(sampler)
-        size = check.whole(self.wave, "wave", SamplerError, 1, limits.TRIALS) if guided else count
+        size = checks.whole(self.wave, "wave", SamplerError, 1, limits.TRIALS) if guided else count
         folds, results, failure = _Once(self._checked_cv_orig), None, None
         finished: list[tuple[Point, Any]] = []
         for start in range(0, count, size):

@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, limits, x64
+from somatize_jax import limits, x64
+from somatize_jax._jax import arrays
+from somatize_jax._util.scores import crossing, floats
 from somatize_jax.errors import ScoreError
 from somatize_jax.goal import read_goals, signs
 from somatize_jax.pareto import sorting, volume
-from somatize_jax.scores import crossing, floats
 
 _WORK = 2**38
 

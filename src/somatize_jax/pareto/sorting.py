@@ -6,7 +6,7 @@ Losses are float64 `[objectives, points]`, and lower is better. A point with a N
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays, host
+from somatize_jax._jax import arrays, runtime
 
 _BLOCK = 256
 
@@ -23,7 +23,7 @@ def ranks(losses: Array) -> Array:
     keys = jnp.stack(rows)
     repeats = jnp.append(False, (keys[:, 1:] == keys[:, :-1]).all(axis=0))
     by_loop = _by_bisection if len(keys) <= 2 else _by_comparison
-    found = host.by_platform(keys, repeats, cpu=by_loop, default=_by_blocks)
+    found = runtime.by_platform(keys, repeats, cpu=by_loop, default=_by_blocks)
     return jnp.where(absent, count, arrays.put(order, order, found))
 
 

@@ -5,7 +5,7 @@ import functools
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays, host
+from somatize_jax._jax import arrays, runtime
 
 _AT_ONCE = 2**24  # values, on a device on which a long loop is slow
 
@@ -35,7 +35,7 @@ def volume(gains: Array, counted: Array) -> Array:
             together = max(1, _AT_ONCE // len(index) ** (objective - 1))
             each = functools.partial(lax.map, section)
             many = functools.partial(each, batch_size=min(together, len(index)))
-            sections = lax.cummax(host.by_platform(index, cpu=each, default=many))
+            sections = lax.cummax(runtime.by_platform(index, cpu=each, default=many))
         return (jnp.maximum(jnp.diff(sections, prepend=0), 0) * heights).sum()
 
     endless = (counted & jnp.isinf(gains).any(axis=0)).any()

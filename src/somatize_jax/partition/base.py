@@ -4,15 +4,15 @@ import functools
 from collections.abc import Callable, Iterator
 from typing import Any, ClassVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from somatize_jax import limits, x64
+from somatize_jax._jax import runtime
+from somatize_jax._util.extras import need
+from somatize_jax._util.lazy import Lazy
 from somatize_jax.errors import PartitionError, SamplesError
-from somatize_jax.extras import need
-from somatize_jax.lazy import Lazy
 from somatize_jax.partition.fault import Fault, Need, refuse
 from somatize_jax.partition.fold import Fold, of_indices
 from somatize_jax.partition.samples import LEAST, Padded, Samples
@@ -103,7 +103,7 @@ class Base(Scheme):
     def _held_out(self, samples: Samples) -> np.ndarray:
         """On the host: `assign`."""
         n = self._size(samples)
-        return self._run(_cut.briefly if n <= LEAST else _cut.on_host, samples)[:n]
+        return self._run(_cut.on_host_unoptimized if n <= LEAST else _cut.on_host, samples)[:n]
 
     def _size(self, samples: Samples) -> int:
         """The number of samples, once they are known to have the keys that the scheme needs."""
@@ -121,7 +121,7 @@ class Base(Scheme):
         if x64.traced(self, samples):
             return kernel(self, Padded.of(samples, self.keys))[0]
         self._check(samples)
-        with jax.core.eval_context():
+        with runtime.outside_trace():
             answer, unmet = kernel(self, Padded.of(samples, self.keys))
         refuse(Need(*np.asarray(unmet).tolist()), self.k, samples)
         return answer

@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import permutation, splitmix
+from somatize_jax import splitmix
+from somatize_jax._random import permutation
 from somatize_jax.partition.samples import Padded
 
 

@@ -8,7 +8,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, check, limits, permutation, splitmix, x64
+from somatize_jax import limits, splitmix, x64
+from somatize_jax._jax import arrays
+from somatize_jax._random import permutation
+from somatize_jax._util import checks
 from somatize_jax.errors import PartitionError
 
 
@@ -50,7 +53,7 @@ class Fold(tuple[Any, Any]):
         A fold with fewer rows than batches gives each batch one row, and shares that row's weight
         of 1 between its batches.
         """
-        size = check.whole(size, "a batch's size", PartitionError, 1, limits.SAMPLES)
+        size = checks.whole(size, "a batch's size", PartitionError, 1, limits.SAMPLES)
         if self.train.dtype != bool:
             raise PartitionError("batches needs a fold of masks. Get one from partition.masks.")
         largest = self.largest or self.train.shape[-1]

@@ -2,7 +2,8 @@
 
 from jax import Array
 
-from somatize_jax import arrays, scheme
+from somatize_jax import scheme
+from somatize_jax._jax import arrays
 from somatize_jax.partition.base import Base
 from somatize_jax.partition.fault import Need
 from somatize_jax.partition.placing import place_groups

@@ -4,7 +4,7 @@ import numpy as np
 from jax import Array
 
 from somatize_jax import scheme, splitmix
-from somatize_jax.lazy import Lazy
+from somatize_jax._util.lazy import Lazy
 from somatize_jax.partition import blocks
 from somatize_jax.partition.base import Base
 from somatize_jax.partition.fault import Need

@@ -5,7 +5,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from somatize_jax import arrays, check, x64
+from somatize_jax import x64
+from somatize_jax._jax import arrays
+from somatize_jax._util import checks
 from somatize_jax.errors import SamplesError
 
 
@@ -106,7 +108,7 @@ def _refuse_missing(missing: np.ndarray, what: str) -> None:
 
 def _refuse_continuous(labels: np.ndarray) -> None:
     if labels.dtype.kind in "fO":
-        for label in map(check.plain, labels):
+        for label in map(checks.plain, labels):
             if isinstance(label, float) and not label.is_integer():
                 raise SamplesError(
                     f"classes look continuous: one is {label}. Bin them, for instance with "

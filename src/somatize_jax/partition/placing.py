@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays
+from somatize_jax._jax import arrays
 from somatize_jax.partition.fault import Fault, Need
 from somatize_jax.partition.samples import Padded
 

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, check, limits
+from somatize_jax import limits
+from somatize_jax._jax import arrays
+from somatize_jax._util import checks
 from somatize_jax.errors import SamplesError
 from somatize_jax.partition import labels
 
@@ -49,7 +51,7 @@ class Samples:
         """A class as a message should call it. A transformation keeps only the codes."""
         if self._class_labels is None:
             return f"number {code}"
-        return repr(check.plain(self._class_labels[code]))
+        return repr(checks.plain(self._class_labels[code]))
 
     def tree_flatten(self) -> tuple[tuple[Any, ...], tuple[int, int, int]]:
         """The pytree protocol."""
@@ -69,7 +71,7 @@ def count(n: Any) -> int:
     """`n`, if it is a legal number of samples."""
     if type(n) is not int and np.ndim(n):
         raise SamplesError("n is the number of samples, not the samples. Pass len(x).")
-    return check.whole(n, "the number of samples", SamplesError, 1, limits.SAMPLES)
+    return checks.whole(n, "the number of samples", SamplesError, 1, limits.SAMPLES)
 
 
 class Sizes(NamedTuple):

@@ -4,7 +4,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays, host, permutation, scheme, splitmix
+from somatize_jax import scheme, splitmix
+from somatize_jax._jax import arrays, runtime
+from somatize_jax._random import permutation
 from somatize_jax.partition import blocks
 from somatize_jax.partition.base import Base
 from somatize_jax.partition.fault import Fault, Need
@@ -28,7 +30,7 @@ class Stratified(Base):
         row = arrays.put(samples.classes, place, samples.classes)  # the class at each place
         none = jnp.zeros(samples.sizes.classes, jnp.int32)
         # The padding is at the end, and of class 0.
-        rank, members = host.by_platform(row, none, cpu=_rank_by_loop, default=_rank_by_sort)
+        rank, members = runtime.by_platform(row, none, cpu=_rank_by_loop, default=_rank_by_sort)
         members -= jnp.where(jnp.arange(len(none)) == 0, len(row) - samples.n, 0)
         first = (jnp.cumsum(members, dtype=jnp.int32) - members) % self.k
         fold = blocks.block(

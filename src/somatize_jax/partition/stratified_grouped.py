@@ -3,7 +3,8 @@
 import jax.numpy as jnp
 from jax import Array
 
-from somatize_jax import arrays, limits, scheme
+from somatize_jax import limits, scheme
+from somatize_jax._jax import arrays
 from somatize_jax.errors import PartitionError
 from somatize_jax.partition.base import Base
 from somatize_jax.partition.fault import Fault, Need

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from somatize_jax import scheme
-from somatize_jax.lazy import Lazy
+from somatize_jax._util.lazy import Lazy
 from somatize_jax.partition.base import Base
 from somatize_jax.partition.fault import Fault, Need
 from somatize_jax.partition.fold import Fold, of_indices

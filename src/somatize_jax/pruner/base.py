@@ -8,9 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import curves, goal, host, limits, scores, x64
-from somatize_jax.curves import Curves
+from somatize_jax import goal, limits, x64
+from somatize_jax._jax import runtime
+from somatize_jax._util import scores
 from somatize_jax.errors import PrunerError
+from somatize_jax.pruner import curves
+from somatize_jax.pruner.curves import Curves
 from somatize_jax.reason import Reason, Verdicts, unpacked
 from somatize_jax.scheme import Scheme
 
@@ -41,8 +44,8 @@ class Base(Scheme):
         if others is None:
             return unpacked(np.asarray(_alone(self, len(pairs))(pairs)))
         few = isinstance(others, Curves) and others.values.size <= 2 * _TRIALS * REPORTS
-        kernel = _verdict.briefly if few else _verdict.on_host
-        return unpacked(kernel(host.placed(self), others, pairs))
+        kernel = _verdict.on_host_unoptimized if few else _verdict.on_host
+        return unpacked(kernel(runtime.placed(self), others, pairs))
 
     def judge(self, mine: Any, others: Any = ()) -> Verdicts:
         """The kernel: a verdict on each curve of `mine` at its latest report.
@@ -94,7 +97,7 @@ def _verdict(pruner: Base, others: Any, mine: x64.Pairs) -> Array:
 @functools.lru_cache(16, typed=True)
 def _alone(pruner: Base, size: int) -> Callable[[np.ndarray], Any]:
     like = np.zeros((size, 2), np.uint32)
-    return x64.bound(_verdict, host.placed(pruner), None, like=like, effort="quick")
+    return x64.bound(_verdict, runtime.placed(pruner), None, like=like, effort="quick")
 
 
 @x64.kernel(effort="small")

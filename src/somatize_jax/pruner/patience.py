@@ -6,10 +6,11 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays, host, scheme, x64
-from somatize_jax.curves import Curves
+from somatize_jax import scheme, x64
+from somatize_jax._jax import arrays, runtime
 from somatize_jax.goal import Goal, loss
 from somatize_jax.pruner.base import Base
+from somatize_jax.pruner.curves import Curves
 from somatize_jax.reason import Kind, Verdicts
 
 
@@ -27,7 +28,7 @@ class Patience(Base):
 
     def _judge(self, mine: Curves, others: Any) -> Verdicts:
         losses, delta = loss(self.goal, mine.reports()), x64.unpack(self.min_delta)
-        best, at = host.by_platform(losses, delta, cpu=_anchor_by_loop, default=_anchor_by_jumps)
+        best, at = runtime.by_platform(losses, delta, cpu=_anchor_by_loop, default=_anchor_by_jumps)
         waited = jnp.where(jnp.isnan(best), 0, mine.lengths - 1 - at)
         evidence = mine.latest(), loss(self.goal, best), waited
         return Verdicts.of(Kind.PATIENCE, waited >= self.steps, mine.lengths, *evidence)

@@ -3,10 +3,11 @@
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import arrays, exact, host, scheme, x64
-from somatize_jax.curves import Curves
+from somatize_jax import scheme, x64
+from somatize_jax._jax import arrays, exact, runtime
 from somatize_jax.goal import Goal, loss
 from somatize_jax.pruner.base import Base
+from somatize_jax.pruner.curves import Curves
 from somatize_jax.reason import Kind, Verdicts
 
 
@@ -72,4 +73,4 @@ def _lowest_so_far(keys: Array) -> Array:
     def by_loop(keys: Array) -> Array:
         return lax.scan(lambda best, new: (jnp.minimum(best, new),) * 2, keys[0], keys)[1]
 
-    return host.by_platform(keys, cpu=by_loop, default=lax.cummin)
+    return runtime.by_platform(keys, cpu=by_loop, default=lax.cummin)

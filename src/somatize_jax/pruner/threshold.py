@@ -5,9 +5,9 @@ from typing import Any
 import jax.numpy as jnp
 
 from somatize_jax import scheme, x64
-from somatize_jax.curves import Curves
 from somatize_jax.errors import PrunerError
 from somatize_jax.pruner.base import Base
+from somatize_jax.pruner.curves import Curves
 from somatize_jax.reason import Kind, Verdicts
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax.extras import need
+from somatize_jax._util.extras import need
 from somatize_jax.report.view import View
 from somatize_jax.space.slot import Slot
 from somatize_jax.state import State

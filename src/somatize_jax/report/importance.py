@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from somatize_jax.extras import need
+from somatize_jax._util.extras import need
 from somatize_jax.report.view import View, thinned
 from somatize_jax.state import State
 

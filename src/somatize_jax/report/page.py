@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax.extras import need
+from somatize_jax._util.extras import need
 from somatize_jax.report import course, knobs, table
 from somatize_jax.report.view import View
 

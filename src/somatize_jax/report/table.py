@@ -5,8 +5,8 @@ from typing import IO, Any
 
 import numpy as np
 
-from somatize_jax import name
-from somatize_jax.extras import need
+from somatize_jax._util import notation
+from somatize_jax._util.extras import need
 from somatize_jax.reason import KINDS
 from somatize_jax.report.view import View
 from somatize_jax.state import STATES, State
@@ -63,7 +63,7 @@ def text(value: Any) -> str:
     """A cell as a person reads it. What is missing is empty."""
     if value is None or value != value:
         return ""
-    return value if isinstance(value, str) else name.write(value)
+    return value if isinstance(value, str) else notation.write(value)
 
 
 def write_csv(view: View, file: IO[str]) -> None:

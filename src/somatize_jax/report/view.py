@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from somatize_jax.errors import ResultsError
-from somatize_jax.objectives import Objectives
-from somatize_jax.record import Trial
 from somatize_jax.space.slot import Layout
 from somatize_jax.state import State
+from somatize_jax.trials.objectives import Objectives
+from somatize_jax.trials.trial import Trial
 
 
 class Columns(NamedTuple):

@@ -5,11 +5,11 @@ from jax import Array, lax
 
 from somatize_jax import scheme, splitmix, x64
 from somatize_jax.goal import Goals
-from somatize_jax.history import History
 from somatize_jax.sampler.cmaes import Cmaes, Run
 from somatize_jax.sampler.evidence import Evidence
 from somatize_jax.sampler.gp import Gp
 from somatize_jax.sampler.guided import Guided, Told
+from somatize_jax.sampler.history import History
 from somatize_jax.sampler.nsga2 import Nsga2
 from somatize_jax.sampler.tpe import Tpe
 from somatize_jax.space import Space

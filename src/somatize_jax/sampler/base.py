@@ -10,7 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, check, compiler, host, limits, x64
+from somatize_jax import limits, x64
+from somatize_jax._jax import arrays, runtime
+from somatize_jax._util import checks
 from somatize_jax.errors import SamplerError
 from somatize_jax.scheme import Scheme
 from somatize_jax.space import Point, Points, Space
@@ -25,11 +27,11 @@ class Base(Scheme):
     _error = SamplerError
     guided: ClassVar[bool] = False
     """Whether its points depend on what has been tried."""
-    _effort: ClassVar[compiler.Effort] = "small"  # with which `ask` is compiled
+    _effort: ClassVar[runtime.Effort] = "small"  # with which `ask` is compiled
 
     def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
         """The point for a trial, or None once the sampler has run out."""
-        trial = check.trial(trial, SamplerError)
+        trial = checks.trial(trial, SamplerError)
         numbers = _page(self, searchable(space), trial // _PAGE)[trial % _PAGE].tolist()
         return None if math.isnan(numbers[0]) else Point(space.layout, numbers)
 
@@ -41,7 +43,7 @@ class Base(Scheme):
     def draw(self, space: Space, index: Any, history: Any = None) -> Points:
         """The kernel: the points for an index, or for an array of them."""
         searchable(space)
-        if not isinstance(index, jax.core.Tracer):
+        if not runtime.is_tracer(index):
             index = indices(index, space)
         elif not jnp.issubdtype(index.dtype, jnp.integer):
             raise SamplerError(f"a trial's index must be a whole number, not {index.dtype}.")
@@ -89,7 +91,7 @@ def indices(trials: Any, space: Space) -> np.ndarray:
 
     def admit(size: int, ends: Iterable[Any]) -> None:
         for end in ends:
-            check.trial(end, SamplerError)
+            checks.trial(end, SamplerError)
         if size * len(space) > limits.CELLS:
             raise SamplerError(
                 f"{size:,} points of {len(space)} knobs are more than {limits.CELLS:,} values. "
@@ -145,4 +147,4 @@ def _page(sampler: Base, space: Space, page: int) -> np.ndarray:
 @functools.lru_cache(16)
 def _pages(sampler: Base, space: Space) -> Callable[[np.ndarray], Any]:
     like = np.zeros(_PAGE, np.uint32)
-    return x64.bound(rows, *host.placed((sampler, space)), like=like, effort=sampler._effort)
+    return x64.bound(rows, *runtime.placed((sampler, space)), like=like, effort=sampler._effort)

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import host
+from somatize_jax._jax import runtime
 from somatize_jax.sampler.cube import Cube
 from somatize_jax.sampler.evidence import Evidence
 
@@ -58,7 +58,7 @@ def batch(one: One, cube: Cube, index: Array, running: Running) -> Array:
     if len(flat) <= _ROUNDS:
         numbers = in_turn(flat, fresh, running)
     else:
-        numbers = host.by_platform(flat, fresh, running, cpu=in_turn, default=in_rounds)
+        numbers = runtime.by_platform(flat, fresh, running, cpu=in_turn, default=in_rounds)
     return numbers.reshape(*index.shape, cube.knobs)
 
 

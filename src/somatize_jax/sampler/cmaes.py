@@ -9,11 +9,11 @@ import numpy as np
 from jax import Array
 
 from somatize_jax import scheme, splitmix
-from somatize_jax.arrays import dot
+from somatize_jax._jax.arrays import dot
+from somatize_jax._random.rng import Dice
 from somatize_jax.goal import Goal
 from somatize_jax.sampler import linear
 from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.dice import Dice
 from somatize_jax.sampler.evidence import Evidence
 from somatize_jax.sampler.generational import Generational
 from somatize_jax.sampler.guided import Propose, Turn

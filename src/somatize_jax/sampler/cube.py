@@ -6,7 +6,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from somatize_jax import x64
-from somatize_jax.history import mark
+from somatize_jax.sampler.history import mark
 from somatize_jax.space import Space, scale
 
 _COLUMNS = 64  # a choice with more options than this shares columns between them

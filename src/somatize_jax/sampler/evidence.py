@@ -8,9 +8,9 @@ import numpy as np
 from jax import Array, lax
 from jax.typing import DTypeLike
 
-from somatize_jax import arrays
-from somatize_jax.history import MARK, STATE, STEP, VALUES, History
+from somatize_jax._jax import arrays
 from somatize_jax.sampler.cube import Cube
+from somatize_jax.sampler.history import MARK, STATE, STEP, UNRANKED, VALUES, History
 from somatize_jax.space import Space
 from somatize_jax.state import State
 
@@ -40,8 +40,8 @@ class Evidence:
         state = jnp.where(self.index < size, table[STATE], State.PENDING.code)
         self.tried, self.running = state != State.PENDING.code, state == State.RUNNING.code
         self.ended = self.tried & ~self.running
-        self.telling = self.ended & ((state != State.PRUNED.code) | (self._steps > 0))
-        """The trials that say something of their point. One pruned at step 0 does not."""
+        self.telling = self.ended & ((state != State.PRUNED.code) | (self._steps != UNRANKED))
+        """The trials that say something of their point. """
         self.numeric = self.telling & (state != State.FAILED.code) & ~jnp.isnan(self.losses).any(0)
         """The trials that have a score, which may be infinite."""
         usable = self.numeric & (self.losses < jnp.inf).all(axis=0)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from somatize_jax import x64
+from somatize_jax._util.scores import floats, same
 from somatize_jax.errors import HistoryError, SpaceError
-from somatize_jax.history import History
-from somatize_jax.scores import floats, same
+from somatize_jax.sampler.history import History
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, x64
-from somatize_jax.history import History
+from somatize_jax import x64
+from somatize_jax._jax import arrays
+from somatize_jax._random.rng import Dice
 from somatize_jax.sampler import base
 from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.dice import Dice
 from somatize_jax.sampler.evidence import Evidence
 from somatize_jax.sampler.guided import Guided, Propose, Told
+from somatize_jax.sampler.history import History
 from somatize_jax.space import Space
 
 _PAGE = 64
@@ -82,7 +83,7 @@ class Generational(Guided):
         assert history.lineage
         size, note = history.lineage.notes.get(self, (math.inf, None))
         if note is None or size > history.size:
-            note = _Note(_first.briefly(self, history.shared(self.least_capacity)))
+            note = _Note(_first.on_host_unoptimized(self, history.shared(self.least_capacity)))
         if history.size - note.cursor >= self.generation(history.space):
             summary = _catch_up.on_host(self, history.shared(self.least_capacity), note.summary)
             if (later := _Note(summary)).cursor > note.cursor:

@@ -8,10 +8,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, scheme, splitmix
+from somatize_jax import scheme, splitmix
+from somatize_jax._jax import arrays
+from somatize_jax._random.rng import Dice
 from somatize_jax.goal import Goals
 from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.dice import Dice
 from somatize_jax.sampler.evidence import Evidence
 from somatize_jax.sampler.guided import Guided, Propose, Turn
 from somatize_jax.sampler.process import acquisition, fitting

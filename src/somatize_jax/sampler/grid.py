@@ -7,7 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import exact, limits, permutation, scheme, splitmix, x64
+from somatize_jax import limits, scheme, splitmix, x64
+from somatize_jax._jax import exact
+from somatize_jax._random import permutation
 from somatize_jax.sampler import branches
 from somatize_jax.sampler.base import Base, searchable
 from somatize_jax.space import Space, scale

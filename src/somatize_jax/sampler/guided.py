@@ -8,15 +8,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, check, host, splitmix, x64
+from somatize_jax import splitmix, x64
+from somatize_jax._jax import arrays, runtime
+from somatize_jax._random.rng import Dice
+from somatize_jax._util import checks
 from somatize_jax.errors import SamplerError
 from somatize_jax.goal import Goals
-from somatize_jax.history import History
 from somatize_jax.sampler import base
 from somatize_jax.sampler.batches import Running, batch
-from somatize_jax.sampler.dice import Dice
 from somatize_jax.sampler.evidence import Evidence
 from somatize_jax.sampler.finished import history_of
+from somatize_jax.sampler.history import History
 from somatize_jax.sampler.unvisited import unvisited
 from somatize_jax.space import Point, Space
 
@@ -56,13 +58,13 @@ class Guided(base.Base):
 
     def ask(self, space: Space, trial: int, finished: Any = ()) -> Point | None:
         """The point for a trial, given what has finished and what is running."""
-        trial = check.trial(trial, SamplerError)
+        trial = checks.trial(trial, SamplerError)
         history = self._history(base.searchable(space), finished)
         return Point(space.layout, self._for(history)._numbers(space, trial, history).tolist())
 
     def _numbers(self, space: Space, trial: int, history: History) -> np.ndarray:
         """On the host: one trial's numbers."""
-        (sampler, space), told = host.placed((self, space)), self._told(history)
+        (sampler, space), told = runtime.placed((self, space)), self._told(history)
         told = Told(told.history.of(space), told.summary)  # an equal space, as was checked
         return x64.from_pairs(base.rows.on_host(sampler, space, np.uint32(trial), told))
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, exact, limits, scheme, splitmix, x64
+from somatize_jax import limits, scheme, splitmix, x64
+from somatize_jax._jax import arrays, exact
 from somatize_jax.sampler.sequence import Sequence
 
 _DIGITS = 53  # in base 2, which has the most

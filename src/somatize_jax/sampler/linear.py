@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax
 from jax import Array, lax
 
-from somatize_jax import host
+from somatize_jax._jax import runtime
 
 
 def _one_at_a_time(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -16,7 +16,7 @@ def _one_at_a_time(function: Callable[..., Array]) -> Callable[..., Array]:
     as there are cores hang for good.
     """
     looped = jax.custom_batching.sequential_vmap(function)
-    return functools.partial(host.by_platform, cpu=looped, default=function)
+    return functools.partial(runtime.by_platform, cpu=looped, default=function)
 
 
 @_one_at_a_time

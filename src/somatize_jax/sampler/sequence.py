@@ -10,6 +10,7 @@ import numpy as np
 from jax import Array
 
 from somatize_jax import limits, x64
+from somatize_jax._jax import runtime
 from somatize_jax.sampler import base
 from somatize_jax.sampler.slab import Slab
 from somatize_jax.space import Point, Points, Space, scale
@@ -82,7 +83,7 @@ class Deferred(Points):
 
     @functools.cached_property
     def _kept(self) -> Drawn:
-        with jax.core.eval_context():
+        with runtime.outside_trace():
             return self._call(base.draw, self._sampler, self._space, self._index, None).drawn
 
     @property
@@ -106,7 +107,7 @@ class Deferred(Points):
         table, forms = self._space.table[knob], scale.Forms.of(self.layout.slots[knob])
         arguments = self._sampler, constants, table, index, size, forms, dtype
         if self._on_host and self._index.size >= _OVERLAPPED:
-            with jax.default_device(jax.local_devices(backend="cpu")[0]), jax.core.eval_context():
+            with jax.default_device(jax.local_devices(backend="cpu")[0]), runtime.outside_trace():
                 column = _column(*arguments)
         else:
             column = self._call(_column, *arguments)

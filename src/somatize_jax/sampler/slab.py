@@ -6,7 +6,8 @@ import jax
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, x64
+from somatize_jax import x64
+from somatize_jax._jax import arrays
 
 _SIZE, _SMALL = 2**26, 2**18  # in bytes
 

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays, scheme, splitmix
+from somatize_jax import scheme, splitmix
+from somatize_jax._jax import arrays
 from somatize_jax.sampler.sequence import Sequence
 
 _BITS = 32

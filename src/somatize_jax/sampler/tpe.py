@@ -7,11 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import arrays, scheme, splitmix, x64
-from somatize_jax.arrays import dot
+from somatize_jax import scheme, splitmix, x64
+from somatize_jax._jax import arrays
+from somatize_jax._jax.arrays import dot
+from somatize_jax._random.rng import Dice
 from somatize_jax.goal import Goals
 from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.dice import Dice
 from somatize_jax.sampler.evidence import FAILED, Evidence
 from somatize_jax.sampler.guided import Guided, Propose, Turn
 from somatize_jax.sampler.random import Random

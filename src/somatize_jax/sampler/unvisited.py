@@ -6,9 +6,9 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import arrays
+from somatize_jax._jax import arrays
+from somatize_jax._random.rng import Dice
 from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.dice import Dice
 from somatize_jax.space import scale
 
 _WALKERS = 32

@@ -8,7 +8,8 @@ from collections.abc import Iterable, Mapping, Set
 from fractions import Fraction
 from typing import Any, NamedTuple
 
-from somatize_jax import check, exact, name
+from somatize_jax._jax import exact
+from somatize_jax._util import checks, notation
 from somatize_jax.errors import SpaceError
 from somatize_jax.space.slot import Kind, Slot, Value
 
@@ -87,9 +88,9 @@ class Knob(Value):
         if slot.kind == "choice":
             number = self._position(value)
         elif slot.kind == "int":
-            number = check.whole(value, f"knob {slot.name!r}", SpaceError, -_EXACT, _EXACT)
+            number = checks.whole(value, f"knob {slot.name!r}", SpaceError, -_EXACT, _EXACT)
         else:
-            number = check.real(value, f"knob {slot.name!r}", SpaceError)
+            number = checks.real(value, f"knob {slot.name!r}", SpaceError)
         if slot.stepped and math.isfinite(number):
             number = self._level(number)
         if not self.low <= number <= self.high:
@@ -112,7 +113,7 @@ class Knob(Value):
     def _position(self, value: Any) -> float:
         """An option's position, or NaN. `1.0` may stand for `1` where no `1.0` is listed."""
         option = _option(self.slot.name, tuple(value) if isinstance(value, list) else value)
-        if (position := self._positions.get(name.write(option))) is not None:
+        if (position := self._positions.get(notation.write(option))) is not None:
             return position
         alike = [
             position
@@ -138,8 +139,8 @@ def ranged(
     def bound(value: Any, what: str) -> float:
         what = f"{what} of knob {knob!r}"
         if kind == "int":
-            return float(check.whole(value, what, SpaceError, -_EXACT // 2, _EXACT // 2 - 1))
-        number = check.real(value, what, SpaceError, -_LARGEST, _LARGEST)
+            return float(checks.whole(value, what, SpaceError, -_EXACT // 2, _EXACT // 2 - 1))
+        number = checks.real(value, what, SpaceError, -_LARGEST, _LARGEST)
         if 0 < abs(number) < _SMALLEST:
             raise SpaceError(f"{what} must be 0 or at least {_SMALLEST} in size, not {value!r}.")
         return number
@@ -182,7 +183,7 @@ def listed(knob: str, options: Iterable[Any]) -> Knob:
     if not 0 < len(values) <= _OPTIONS:
         count = "more" if values else "none"
         raise SpaceError(f"knob {knob!r} needs from 1 to {_OPTIONS:,} options, and has {count}.")
-    names = tuple(map(name.write, values))
+    names = tuple(map(notation.write, values))
     choice = Knob(Slot(knob, "choice", options=values, option_names=names), 0, len(names) - 1, 1)
     for position, text in enumerate(names):
         if choice._positions[text] != position:
@@ -191,7 +192,7 @@ def listed(knob: str, options: Iterable[Any]) -> Knob:
 
 
 def _option(knob: str, value: Any) -> Any:
-    value = check.plain(value)
+    value = checks.plain(value)
     if isinstance(value, tuple):
         return tuple(_option(knob, item) for item in value)
     if value is None or (type(value) in (str, int, float, bool) and value == value):

@@ -3,7 +3,7 @@
 from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
 from typing import Any
 
-from somatize_jax import name
+from somatize_jax._util import notation
 from somatize_jax.space.slot import Layout
 
 
@@ -49,7 +49,7 @@ class Point(Mapping[str, Any]):
         return len(self._dict())
 
     def __str__(self) -> str:
-        return ",".join(f"{name.write(knob)}={text}" for knob, text in self._texts().items())
+        return ",".join(f"{notation.write(knob)}={text}" for knob, text in self._texts().items())
 
     def __repr__(self) -> str:
         return f"Point({self._dict()})"

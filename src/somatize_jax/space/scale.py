@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import exact, x64
+from somatize_jax import x64
+from somatize_jax._jax import exact
 from somatize_jax.space.knob import Row
 from somatize_jax.space.slot import Layout, Slot
 

@@ -7,7 +7,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from somatize_jax import limits, name, x64
+from somatize_jax import limits, x64
+from somatize_jax._util import notation
 from somatize_jax.errors import SpaceError
 
 Kind = Literal["real", "int", "choice"]
@@ -59,7 +60,7 @@ class Slot(Value):
 
     def write(self, value: Any) -> str:
         """A value as it stands in a point's name."""
-        return name.number(value) if self.kind == "real" else name.write(value)
+        return notation.number(value) if self.kind == "real" else notation.write(value)
 
     def dtype(self) -> np.dtype | None:
         """The dtype of a column of values, or None if an array cannot hold them."""

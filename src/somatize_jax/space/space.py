@@ -11,7 +11,8 @@ from typing import Any
 
 import jax
 
-from somatize_jax import name, x64
+from somatize_jax import x64
+from somatize_jax._util import notation
 from somatize_jax.errors import ReadError, SpaceError
 from somatize_jax.space.knob import Knob, Row, listed, ranged
 from somatize_jax.space.point import Point
@@ -111,16 +112,16 @@ class Space:
     def read(self, text: str) -> Point:
         """The point that `text` is the name of."""
         fields: dict[str, str] = {}
-        for field in filter(str.strip, name.split(text, ",")):
-            sides = [side.strip() for side in name.split(field, "=")]
+        for field in filter(str.strip, notation.split(text, ",")):
+            sides = [side.strip() for side in notation.split(field, "=")]
             if len(sides) != 2:
                 raise ReadError(f"{field.strip()!r} is not of the form name=value.")
-            knob = knob if isinstance(knob := name.read(sides[0]), str) else sides[0]
+            knob = knob if isinstance(knob := notation.read(sides[0]), str) else sides[0]
             if knob in fields:
                 raise ReadError(f"knob {knob!r} is given twice.")
             fields[knob] = sides[1]
         try:
-            return self._point(fields, lambda knob, text: knob.number(name.read(text)))
+            return self._point(fields, lambda knob, text: knob.number(notation.read(text)))
         except SpaceError as error:
             raise ReadError(str(error)) from None
 
@@ -137,7 +138,7 @@ class Space:
         return Space, (self.knobs,)
 
     def __repr__(self) -> str:
-        names = [name.write(slot.name) for slot in self.layout]
+        names = [notation.write(slot.name) for slot in self.layout]
         width = max(map(len, names), default=0)
         lines = [
             f"{text:{width}}  {knob.slot.kind:6}  {knob}"
@@ -214,7 +215,7 @@ class Space:
 
     def _describe(self, when: tuple[Condition, ...]) -> str:
         return " and ".join(
-            f"{name.write(self.layout[parent].name)} is "
+            f"{notation.write(self.layout[parent].name)} is "
             + " or ".join(map(self.knobs[parent].write, allowed))
             for parent, allowed in when
         )

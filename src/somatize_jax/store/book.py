@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from somatize_jax.reason import Kind, Reason
-from somatize_jax.record import Trial
 from somatize_jax.space import Point, Space
 from somatize_jax.state import State
+from somatize_jax.trials.trial import Trial
 
 Entry = dict[str, Any]
 

@@ -5,11 +5,11 @@ import json
 import pathlib
 from typing import Any
 
-from somatize_jax import name
+from somatize_jax._util import notation
 from somatize_jax.errors import StoreError
-from somatize_jax.rules import Rules
 from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob, listed, ranged
+from somatize_jax.trials.rules import Rules
 
 VERSION = 1
 FILE = "study.json"
@@ -80,7 +80,7 @@ def _knob(knob: Knob) -> Header:
 
 def _rebuilt(stored: Header) -> Knob:
     if stored["kind"] == "choice":
-        knob = listed(stored["name"], list(map(name.read, stored["options"])))
+        knob = listed(stored["name"], list(map(notation.read, stored["options"])))
     else:
         fields = (stored[key] for key in ("name", "kind", "low", "high"))
         knob = ranged(*fields, log=False, scale=stored["scale"], step=stored.get("step"))  # type: ignore[misc]

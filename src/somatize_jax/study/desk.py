@@ -7,11 +7,11 @@ import numpy as np
 
 from somatize_jax.errors import StudyError
 from somatize_jax.reason import Kind, Reason
-from somatize_jax.rules import Rules
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, Row, number
 from somatize_jax.store.journal import Journal
 from somatize_jax.study.rivals import Completed, Rung
+from somatize_jax.trials.rules import Rules
 
 Verdict = tuple[State, Reason | None]
 """How a trial must end. Pending means that its claim has passed to another worker."""

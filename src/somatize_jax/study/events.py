@@ -2,8 +2,8 @@
 
 import dataclasses
 
-from somatize_jax.record import Trial
 from somatize_jax.space import Point
+from somatize_jax.trials.trial import Trial
 
 
 @dataclasses.dataclass(frozen=True)

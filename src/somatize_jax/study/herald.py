@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax.objectives import Objectives
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, Bookmark
 from somatize_jax.study import events
+from somatize_jax.trials.objectives import Objectives
 
 _ENDINGS = {
     State.COMPLETED: events.TrialCompleted,

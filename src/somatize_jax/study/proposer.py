@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from somatize_jax import sampler as samplers
-from somatize_jax.history import History
-from somatize_jax.lessons import Ended, Lessons
 from somatize_jax.reason import Kind
-from somatize_jax.rules import learns
+from somatize_jax.sampler.history import History
 from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, Bookmark, Row
 from somatize_jax.study.desk import Desk
+from somatize_jax.trials.lessons import Ended, Lessons
+from somatize_jax.trials.rules import learns
 
 
 class Proposer:

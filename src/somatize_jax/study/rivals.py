@@ -4,11 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax import arrays, limits, scores
+from somatize_jax import limits
+from somatize_jax._jax import arrays
+from somatize_jax._util import scores
 from somatize_jax.pruner import base as pruning
-from somatize_jax.rules import Rules
 from somatize_jax.state import State
 from somatize_jax.store.book import Book, Bookmark
+from somatize_jax.trials.rules import Rules
 
 
 class Completed:

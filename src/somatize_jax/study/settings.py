@@ -5,10 +5,10 @@ from typing import Any
 from somatize_jax import splitmix
 from somatize_jax.budget import Budget
 from somatize_jax.pruner import Pruner
-from somatize_jax.rules import Rules
 from somatize_jax.sampler import Sampler
 from somatize_jax.store.book import Entry
 from somatize_jax.store.header import Header
+from somatize_jax.trials.rules import Rules
 
 
 def entry(

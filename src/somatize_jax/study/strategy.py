@@ -5,9 +5,9 @@ from typing import Any
 
 from somatize_jax.budget import Budget
 from somatize_jax.errors import StudyError
-from somatize_jax.objectives import Objectives
 from somatize_jax.sampler import Sampler
 from somatize_jax.splitmix import Seed
+from somatize_jax.trials.objectives import Objectives
 
 
 def schemes(

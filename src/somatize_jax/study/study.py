@@ -11,18 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax import check, limits, splitmix
+from somatize_jax import limits, splitmix
+from somatize_jax._util import checks
+from somatize_jax._util.lazy import Lazy
+from somatize_jax._util.scores import curve
 from somatize_jax.errors import StudyError
 from somatize_jax.goal import agree
-from somatize_jax.lazy import Lazy
-from somatize_jax.objectives import Objectives
-from somatize_jax.record import Trial
+from somatize_jax.report.results import Results
 from somatize_jax.report.view import Columns
-from somatize_jax.results import Results
-from somatize_jax.rules import Rules, trial_count
 from somatize_jax.sampler import Sampler
 from somatize_jax.sampler.base import searchable
-from somatize_jax.scores import curve
 from somatize_jax.space import Space
 from somatize_jax.state import State
 from somatize_jax.store import header as headers
@@ -38,6 +36,9 @@ from somatize_jax.study.settings import arguments, entry
 from somatize_jax.study.signals import orderly_exit
 from somatize_jax.study.tally import Tally
 from somatize_jax.study.trial import LiveTrial, scores_of
+from somatize_jax.trials.objectives import Objectives
+from somatize_jax.trials.rules import Rules, trial_count
+from somatize_jax.trials.trial import Trial
 
 
 class Study(Results):
@@ -104,14 +105,14 @@ class Study(Results):
         rules = Rules.of(self.objectives, score, pruner, stop, budget)
         agree(self.objectives.given, self.sampler)
         if steps is not None:
-            steps = check.whole(steps, "steps", StudyError, 1, limits.STEPS)
+            steps = checks.whole(steps, "steps", StudyError, 1, limits.STEPS)
         elif budget:
             raise StudyError(f"{budget} shares steps out, so say how many a trial has: steps=.")
         if n_trials is not None:  # enqueued points may take the study past the sampler's own end
-            n_trials = check.whole(n_trials, "n_trials", StudyError, 1, limits.LAST_TRIAL)
+            n_trials = checks.whole(n_trials, "n_trials", StudyError, 1, limits.LAST_TRIAL)
             trial_count(self.sampler, self.space, n_trials, limits.LAST_TRIAL)
-        lease = check.real(lease, "lease", StudyError, 0.01, 1e6)
-        max_failures = check.whole(max_failures, "max_failures", StudyError, 1, 2**62)
+        lease = checks.real(lease, "lease", StudyError, 0.01, 1e6)
+        max_failures = checks.whole(max_failures, "max_failures", StudyError, 1, 2**62)
         terms = Terms(n_trials, lease, max_failures)
         self.n_trials, self._started, self._told_complete = n_trials, False, False
         self._enqueued: collections.Counter[str] = collections.Counter()
@@ -190,7 +191,7 @@ class Study(Results):
         total = self.n_trials or getattr(self.sampler, "total", lambda _: None)(self.space)
         if timeout is None and not total and isinstance(self.sampler, Sampler):
             raise StudyError(f"{self.sampler} never runs out, so give n_trials or timeout.")
-        seconds = math.inf if timeout is None else check.real(timeout, "timeout", StudyError, 0)
+        seconds = math.inf if timeout is None else checks.real(timeout, "timeout", StudyError, 0)
         loop = objective, self._ask, self._clerk, time.monotonic() + seconds
         with contextlib.ExitStack() as stack:
             if self._journal.folder:
@@ -203,7 +204,7 @@ class Study(Results):
             else:
                 if workers is None:
                     workers = getattr(executor, "_max_workers", os.cpu_count() or 1)
-                workers = check.whole(workers, "workers", StudyError, 1, 2**20)
+                workers = checks.whole(workers, "workers", StudyError, 1, 2**20)
                 driving.on_executor(*loop, executor, workers)
         return self
 

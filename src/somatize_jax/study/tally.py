@@ -2,10 +2,11 @@
 
 import numpy as np
 
-from somatize_jax import arrays, limits
+from somatize_jax import limits
+from somatize_jax._jax import arrays
 from somatize_jax.report.view import Columns
-from somatize_jax.rules import Rules
 from somatize_jax.store.book import Book, Bookmark
+from somatize_jax.trials.rules import Rules
 
 
 class Tally:

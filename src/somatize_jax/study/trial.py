@@ -10,10 +10,11 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from somatize_jax import check, splitmix
+from somatize_jax import splitmix
+from somatize_jax._util import checks
+from somatize_jax._util.scores import floats
 from somatize_jax.errors import Pruned, ScoreError, StoreError, StudyError
 from somatize_jax.reason import Reason
-from somatize_jax.scores import floats
 from somatize_jax.space import Point
 from somatize_jax.state import State
 from somatize_jax.store.book import Book
@@ -80,7 +81,7 @@ class LiveTrial:
     def seed(self) -> int:
         """A seed below 2^32 for the model's own randomness, the same on every attempt."""
         path = np.array([1, self.index], np.uint32)
-        return splitmix.seed(splitmix.descend.briefly(self._claim.key, path)) % 2**32
+        return splitmix.seed(splitmix.descend.on_host_unoptimized(self._claim.key, path)) % 2**32
 
     @property
     def dir(self) -> pathlib.Path:
@@ -100,7 +101,7 @@ class LiveTrial:
         if not isinstance(name, str):
             raise ScoreError(f"report_metric takes a name and then a value, not {name!r} first.")
         if step is not None:
-            step = check.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
+            step = checks.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
         (score,) = scores_of(value, 1)
         label, verdict = self._desk.report(self.index, self.attempt, name, score, step)
         if not verdict or verdict[0] is not State.PENDING:

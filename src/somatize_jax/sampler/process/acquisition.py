@@ -6,7 +6,7 @@ from collections.abc import Callable
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax.arrays import dot
+from somatize_jax._jax.arrays import dot
 from somatize_jax.sampler import linear
 from somatize_jax.sampler.evidence import directions
 from somatize_jax.sampler.process.covariance import Places

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax.arrays import dot
+from somatize_jax._jax.arrays import dot
 from somatize_jax.sampler import linear
 from somatize_jax.sampler.cube import Cube
 

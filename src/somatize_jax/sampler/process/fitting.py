@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax.arrays import dot, flattened
+from somatize_jax._jax.arrays import dot, flattened
 from somatize_jax.sampler import linear
 from somatize_jax.sampler.cube import Cube
 from somatize_jax.sampler.process.covariance import (

@@ -1,0 +1,1 @@
+"""Random numbers and shuffles that kernels build on splitmix64."""

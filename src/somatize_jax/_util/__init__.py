@@ -1,0 +1,1 @@
+"""Small tools for what users pass in, which know nothing of searches."""
