@@ -1,28 +1,41 @@
-"""What the library raises. Each message gives the fact and the way out."""
+"""What the library raises. Each message gives the fact and the way out.
+
+The type of an error names what was wrong, and all are a `SomatizeError`. `Pruned` is no error: it
+is how a trial ends early.
+"""
 
 
 class SomatizeError(ValueError):
-    """Something was asked that cannot be honoured."""
+    """Something was asked that cannot be honoured. It is the base of all the library's errors.
+
+    Examples:
+        >>> from somatize_jax import Goal, SomatizeError
+        >>> try:
+        ...     Goal.read("best")
+        ... except SomatizeError as error:
+        ...     print(type(error).__name__, error)
+        GoalError 'best' is not a goal. Say "min" or "max".
+    """
 
 
 class SeedError(SomatizeError):
-    """That is not a seed."""
+    """A seed is not a whole number from 0 to 2^64 - 1, nor a key."""
 
 
 class GoalError(SomatizeError):
-    """That does not say which way is better, or two goals disagree."""
+    """A goal is neither `"min"` nor `"max"`, or two goals disagree."""
 
 
 class SpaceError(SomatizeError):
-    """That is not a knob that can be searched, or not a value that it can take."""
+    """A knob cannot be searched as it was declared, or was given a value that it cannot take."""
 
 
 class ReadError(SomatizeError):
-    """That text is not the name of a point or a scheme."""
+    """A text is not the name of a point or a scheme."""
 
 
 class SamplesError(SomatizeError):
-    """That is not one label for each sample."""
+    """Classes or groups are not one label for each sample."""
 
 
 class PartitionError(SomatizeError):
@@ -34,11 +47,11 @@ class SamplerError(SomatizeError):
 
 
 class HistoryError(SomatizeError):
-    """That is not a history of this search."""
+    """The trials that a sampler was told of are not a history of this search."""
 
 
 class ScoreError(SomatizeError):
-    """That is not a score, or not a curve of them."""
+    """A score is missing or is not a number, or a curve is not a list of scores."""
 
 
 class PrunerError(SomatizeError):
@@ -70,7 +83,20 @@ class ResultsError(SomatizeError):
 
 
 class Pruned(Exception):
-    """Ends a trial early, and is no fault. `report_metric` raises it, and so may your own code."""
+    """Ends a trial early, and is no fault. `report_metric` raises it, and so may your own code.
+
+    Examples:
+        >>> from somatize_jax import Pruned, Sampler, Space, Study
+        >>> def objective(trial):
+        ...     if trial.params["layers"] > 2:
+        ...         raise Pruned("too large for the phone")
+        ...     return 1 / trial.params["layers"]
+        >>> space = Space().int("layers", 1, 4)
+        >>> study = Study(space, objectives="min", sampler=Sampler.grid(4), n_trials=4)
+        >>> _ = study.optimize(objective, progress=False)
+        >>> [str(trial.state) for trial in study.trials]
+        ['completed', 'completed', 'pruned', 'pruned']
+    """
 
 
 class WorkerDied(Exception):

@@ -30,6 +30,19 @@ def capacity(size: int, least: int = 1, coarse: int = 2**16) -> int:
 
     Capacities double up to `coarse`. Past that, padding costs more than compiling does, and there
     are four capacities to each doubling.
+
+    Args:
+        size: How many items there are.
+        least: The smallest capacity to give.
+        coarse: The last capacity that is reached by doubling.
+
+    Returns:
+        The least capacity that is no smaller than `size`.
+
+    Examples:
+        >>> from somatize_jax import limits
+        >>> limits.capacity(100), limits.capacity(70_000)
+        (128, 81920)
     """
     size = max(size, least)
     doubled = 1 << (size - 1).bit_length()

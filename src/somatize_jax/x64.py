@@ -1,7 +1,15 @@
 """The one 64-bit scope, and the means to carry 64 bits in and out of it.
 
-With `jax_enable_x64` off, JAX cuts any 64-bit array that crosses a user's `jit` to 32 bits. So
-64-bit values travel as pairs of uint32, and are whole only inside a `Kernel`.
+Every decision of the library is a `Kernel`: a jitted function that computes in 64 bits. With
+`jax_enable_x64` off, JAX cuts any 64-bit array that crosses a user's `jit` to 32 bits. So 64-bit
+values travel as *pairs* of uint32, and are whole only inside a kernel.
+
+>>> from somatize_jax import x64
+>>> @x64.kernel()
+... def halve(pairs):
+...     return x64.pack(x64.unpack(pairs) / 2)
+>>> float(x64.from_pairs(halve(x64.to_pairs(0.1))))
+0.05
 """
 
 import functools
@@ -11,6 +19,7 @@ from typing import Any, Generic, ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jax import Array, lax
 
 from somatize_jax._jax import runtime
@@ -28,22 +37,9 @@ class Kernel(Generic[P, R]):
     def __init__(
         self, function: Callable[P, R], static: tuple[str, ...], effort: runtime.Effort
     ) -> None:
-        @functools.wraps(function)
-        def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
-            with (
-                jax.enable_x64(True),
-                jax.numpy_dtype_promotion("standard"),
-                jax.numpy_rank_promotion("allow"),
-            ):
-                return function(*args, **kwargs)
-
-        self._effort = effort
-        self._jitted = jax.jit(scoped, static_argnames=static)
-        self._with_effort = functools.cache(
-            lambda effort: jax.jit(
-                scoped, static_argnames=static, compiler_options=runtime.compiler_options(effort)
-            )
-        )
+        self._function, self._static, self._effort = function, static, effort
+        self._jitted = self._jit()
+        self._host_jitted: dict[runtime.Effort, Callable[..., R]] = {}
 
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run where the caller runs, under any trace."""
@@ -52,49 +48,59 @@ class Kernel(Generic[P, R]):
 
     def on_host(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run now, on the CPU, and give the answer's arrays as numpy's."""
-        return self._now(self._effort, args, kwargs)
+        return self._on_host(self._effort, *args, **kwargs)
 
     def on_host_unoptimized(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """`on_host`, for so little work in all that optimising the code would not pay."""
-        return self._now("least", args, kwargs)
+        return self._on_host("least", *args, **kwargs)
 
-    def _now(self, effort: runtime.Effort, args: Any, kwargs: Any) -> R:
-        answer = runtime.call(self._with_effort(effort), args, kwargs)
-        return np.asarray(answer) if hasattr(answer, "dtype") else jax.tree.map(np.asarray, answer)  # type: ignore[return-value]
+    def _on_host(self, effort: runtime.Effort, /, *args: object, **kwargs: object) -> R:
+        if effort not in self._host_jitted:
+            self._host_jitted[effort] = self._jit(runtime.compiler_options(effort))
+        return runtime.call(self._host_jitted[effort], args, kwargs)
+
+    def _jit(self, options: runtime.Options | None = None) -> Callable[..., R]:
+        @functools.wraps(self._function)
+        def scoped(*args: P.args, **kwargs: P.kwargs) -> R:
+            runtime.before_compiling()
+            with (
+                jax.enable_x64(True),
+                jax.numpy_dtype_promotion("standard"),
+                jax.numpy_rank_promotion("allow"),
+            ):
+                return self._function(*args, **kwargs)
+
+        return jax.jit(scoped, static_argnames=self._static, compiler_options=options)
 
 
 def kernel(
-    *static: str, effort: runtime.Effort = "quick"
+    *static: str, effort: runtime.Effort = "small"
 ) -> Callable[[Callable[P, R]], Kernel[P, R]]:
-    """Make a function a `Kernel`. `static` names the arguments that fix a shape."""
+    """Make a function a `Kernel`.
+
+    Args:
+        *static: The names of the arguments that fix a shape.
+        effort: How the function is compiled for `on_host`.
+
+    Returns:
+        The decorator.
+    """
     return lambda function: Kernel(function, static, effort)
 
 
 def bound(
-    kernel: Kernel[..., Any], *fixed: Any, like: np.ndarray, effort: runtime.Effort
-) -> Callable[[np.ndarray], Any]:
-    """A kernel on the CPU with all but its last argument given, which halves the cost of a call."""
-    leaves, structure = jax.tree.flatten(fixed)
-    shapes = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in (*leaves, like))
-    call = functools.partial(_compiled(kernel, structure, shapes, effort), *leaves)
-    return lambda last: runtime.call(call, (last,), {}) if runtime.eager() else call(last)
+    kernel: Kernel[..., R], *fixed: object, like: np.ndarray, effort: runtime.Effort
+) -> Callable[[np.ndarray], R]:
+    """`kernel.on_host` at another effort, with all but its last argument, an array, given."""
+    return functools.partial(kernel._on_host, effort, *fixed)
 
 
-@functools.lru_cache(256)
-def _compiled(kernel: Kernel[..., Any], fixed: Any, shapes: Any, effort: runtime.Effort) -> Any:
-    """Compiled code is tied to its device and ignores any trace, so it needs no scope to call."""
-    flat = jax.jit(lambda *leaves: kernel(*fixed.unflatten(leaves[:-1]), leaves[-1]))
-    options = runtime.compiler_options(effort)
-    with runtime.scope():
-        return flat.lower(*shapes).compile(options)
-
-
-def traced(*trees: Any) -> bool:
+def traced(*trees: object) -> bool:
     """Whether any value in `trees` is known only to a trace."""
     return any(runtime.is_tracer(leaf) for leaf in jax.tree.leaves(trees))
 
 
-def to_pairs(values: Any) -> np.ndarray:
+def to_pairs(values: npt.ArrayLike) -> np.ndarray:
     """On the host: floats `[...]` as `uint32[..., 2]`."""
     return np.asarray(values, np.float64, order="C")[..., None].view(np.uint32)
 
@@ -132,7 +138,7 @@ def narrow(pairs: Pairs, dtype: np.dtype) -> Array:
     if runtime.is_tracer(pairs):
         return _narrow(pairs, dtype)
     values = from_pairs(pairs)
+    if dtype.kind != "f":
+        values = np.nan_to_num(values)
     with np.errstate(over="ignore"):
-        return jax.device_put(
-            (values if dtype.kind == "f" else np.nan_to_num(values)).astype(dtype)
-        )
+        return jax.device_put(values.astype(dtype))

@@ -1,14 +1,18 @@
-"""Array idioms that several kernels share."""
+"""Reading users' arrays, and the idioms that several kernels share."""
 
 import math
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import jax.numpy as jnp
 import numpy as np
+import numpy.typing as npt
 from jax import Array, lax
 
 from somatize_jax._jax import runtime
+
+Tree = TypeVar("Tree")
 
 LAST = 2**63 - 1
 """The `sortable` key that comes after all others. As a float it is NaN."""
@@ -18,12 +22,36 @@ FEW = 256
 
 
 def to_numpy(values: Any) -> np.ndarray:
-    """A list, or a numpy, JAX, pandas or torch value (on any device, needing grad or not)."""
+    """A list, or a numpy, JAX, pandas or torch value (on any device, needing grad or not).
+
+    A missing entry, which is a masked one or the NA of a nullable pandas type, comes out as None
+    in an array of objects. numpy alone would read it as a number.
+    """
+    if isinstance(values, list | tuple):
+        nested = any(
+            hasattr(kind, "__len__") and kind is not str for kind in set(map(type, values))
+        )
+        return np.asarray([to_numpy(value) for value in values] if nested else values)
     if hasattr(values, "detach"):
         values = values.detach().cpu()
         if values.is_floating_point() and values.element_size() < 4:
             values = values.float()  # numpy has no bfloat16
-    return np.asarray(values)
+    array = np.asarray(values)
+    missing = _missing(values, array)
+    return array if missing is None else np.where(missing, np.array(None), array)
+
+
+def _missing(values: Any, array: np.ndarray) -> np.ndarray | None:
+    """Which entries of `array`, which numpy made of `values`, stand for nothing, if any do."""
+    if isinstance(values, np.ma.MaskedArray):
+        return np.ma.getmaskarray(values) if np.ma.is_masked(values) else None
+    pandas = sys.modules.get("pandas")
+    if pandas and hasattr(values, "isna") and array.dtype.kind == "f":
+        gaps = np.isnan(array)
+        if gaps.any():  # NaN is a score that diverged, and NA is no score
+            gaps[gaps] = [gap is pandas.NA for gap in np.asarray(values.astype(object))[gaps]]
+        return gaps if gaps.any() else None
+    return None
 
 
 def padded(values: Any, size: int) -> Any:
@@ -35,7 +63,7 @@ def padded(values: Any, size: int) -> Any:
     return xp.concatenate([values, np.zeros(shape, values.dtype)])
 
 
-def aligned(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned(shape: tuple[int, ...], dtype: npt.DTypeLike) -> np.ndarray:
     """Zeros that XLA's CPU client can read in place, which needs a start on a 64-byte boundary."""
     memory = np.zeros(math.prod(shape) * np.dtype(dtype).itemsize + 64, np.uint8)
     return np.ndarray(shape, dtype, memory, -memory.__array_interface__["data"][0] % 64)
@@ -62,7 +90,7 @@ def put(table: Array, at: Array, values: Array) -> Array:
     )
 
 
-def flattened(tree: Any) -> tuple[Array, Callable[[Array], Any]]:
+def flattened(tree: Tree) -> tuple[Array, Callable[[Array], Tree]]:
     """A pytree's arrays as one vector, and the way back."""
     from jax.flatten_util import ravel_pytree  # which few need, and is slow to import
 

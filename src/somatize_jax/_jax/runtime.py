@@ -1,16 +1,85 @@
-"""The CPU on which shells run their kernels."""
+"""Where and how the library's kernels run, and the only module that uses JAX's unstable parts.
+
+A *shell*, such as `ask`, runs its kernel at once on a CPU device of the library's own, whatever
+the caller is in the middle of. That takes interfaces which JAX does not promise to keep. Each is
+looked up by name and has a fallback, so a release that drops one costs speed or memory, and
+neither the import nor an answer:
+
+| interface | without it |
+|---|---|
+| a synchronous CPU client | JAX's own CPU device |
+| `eval_context` | `jax.ensure_compile_time_eval` |
+| `Tracer` | asking the array for its value |
+| `set_mesh` | the kernel runs on the caller's mesh |
+| the setting `jax_default_device` | `by_platform` traces both routes |
+| XLA's options | its defaults |
+| the registry of caches | only its bound limits a cache |
+| compilation events | a forked child is refused only if a kernel ran before the fork |
+"""
 
 import contextlib
 import functools
 import os
+import pkgutil
+import queue
+import threading
+import time
+import warnings
 from collections.abc import Callable, Iterator
-from typing import Any, Literal, TypeGuard
+from concurrent import futures
+from typing import Any, Literal, TypeGuard, TypeVar
 
 import jax
+import numpy as np
 from jax import lax
-from jaxlib import xla_client
 
-_CONFIG: Any = jax.config
+from somatize_jax.errors import SomatizeError
+
+T = TypeVar("T")
+
+
+def _find(name: str) -> Any:
+    """What `"module:attribute"` names, or None if this version of JAX lacks it."""
+    with contextlib.suppress(Exception), warnings.catch_warnings(action="ignore"):
+        return pkgutil.resolve_name(name)
+    return None
+
+
+_TRACER = _find("jax.core:Tracer")
+_EVAL_CONTEXT = _find("jax.core:eval_context")
+_SET_MESH = _find("jax:set_mesh")
+
+
+def version() -> str:
+    """The versions of JAX and jaxlib, such as `"jax 0.10.2, jaxlib 0.10.2"`."""
+    return f"jax {jax.__version__}, jaxlib {_find('jaxlib:__version__')}"
+
+
+def is_tracer(value: object) -> TypeGuard[jax.Array]:
+    """Whether a value is known only to a trace."""
+    if _TRACER is not None:
+        return isinstance(value, _TRACER)
+    try:
+        if isinstance(value, jax.Array):
+            np.asarray(value)
+    except (TypeError, RuntimeError) as error:
+        return isinstance(error, jax.errors.TracerArrayConversionError)
+    return False
+
+
+def outside_trace() -> contextlib.AbstractContextManager[None]:
+    """A context in which JAX computes at once, even if the caller is being traced."""
+    try:
+        return _EVAL_CONTEXT()
+    except Exception:
+        return jax.ensure_compile_time_eval()
+
+
+def _outside_mesh() -> contextlib.AbstractContextManager[None]:
+    try:
+        return _SET_MESH(None)
+    except Exception:
+        return contextlib.nullcontext()
 
 
 @functools.cache
@@ -20,110 +89,197 @@ def device() -> Any:
     JAX's own hands each call to another thread, which takes longer than most decisions do. Asking
     for it also starts every other backend, and so takes a GPU's memory from a torch loop.
     """
-    client: Any = xla_client.make_cpu_client(asynchronous=False, num_devices=1)
-    return client.local_devices()[0]
+    try:
+        client = _find("jaxlib.xla_client:make_cpu_client")(asynchronous=False, num_devices=1)
+        with jax.default_device(client.local_devices()[0]):  # raises if JAX will not take it
+            return client.local_devices()[0]
+    except Exception:
+        return jax.local_devices(backend="cpu")[0]
 
 
 @contextlib.contextmanager
 def scope() -> Iterator[None]:
     """Run now and on the device, whatever trace, mesh or `disable_jit` the caller is in."""
-    with (
-        jax.default_device(device()),
-        jax.core.eval_context(),
-        jax.disable_jit(False),
-        jax.set_mesh(None),
-    ):
+    with jax.default_device(device()), outside_trace(), jax.disable_jit(False), _outside_mesh():
         yield
 
 
-def eager() -> bool:
-    """Whether the caller has turned `jit` off."""
-    return _CONFIG.jax_disable_jit
+def call(jitted: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
+    """Call a jitted function in `scope`, and give its answer's arrays as numpy's."""
 
-
-def call(jitted: Callable[..., Any], args: Any, kwargs: Any) -> Any:
-    """A call in `scope`, less those of its parts that would change nothing."""
-    if eager() or not jax.sharding.get_abstract_mesh().empty:
+    def run() -> Any:
         with scope():
-            return jitted(*args, **kwargs)
-    with jax.default_device(device()), jax.core.eval_context():
-        return jitted(*args, **kwargs)
+            return jax.tree.map(np.asarray, jitted(*args, **kwargs))
+
+    return _FORKS.run_watched(run) if _FORKS.lost_threads else run()
 
 
-@functools.lru_cache(32, typed=True)
-def placed(value: Any) -> Any:
-    """A hashable pytree with its leaves on the device, which saves copying them on every call."""
-    with scope():
-        return jax.device_put(value)
+def placed(value: T) -> T:
+    """`value` itself: keeping a copy on the device saves no time that can be measured."""
+    return value
 
 
-def by_platform(*args: Any, cpu: Callable[..., Any], default: Callable[..., Any]) -> Any:
+def by_platform(*args: object, cpu: Callable[..., T], default: Callable[..., T]) -> T:
     """`lax.platform_dependent`, less the time to trace both routes if the CPU has been chosen."""
-    if getattr(_CONFIG.jax_default_device, "platform", None) == "cpu":
+    chosen = getattr(jax.config, "jax_default_device", None)
+    if getattr(chosen, "platform", None) == "cpu":
         return cpu(*args)
     return lax.platform_dependent(*args, cpu=cpu, default=default)
 
 
-def is_tracer(value: object) -> TypeGuard[jax.Array]:
-    """Whether a value is known only to a trace."""
-    return isinstance(value, jax.core.Tracer)
+class _Caches(list[Callable[[], None]]):
+    """Functions that each clear a cache, in the form that JAX's registry of caches takes."""
+
+    __hash__ = object.__hash__  # type: ignore[assignment]
+
+    def cache_clear(self) -> None:
+        for clear in self:
+            clear()
+
+    def cache_info(self) -> None:
+        """JAX's own tools ask every cache for this."""
 
 
-def outside_trace() -> contextlib.AbstractContextManager[None]:
-    """A context in which JAX computes at once, even if the caller is being traced."""
-    return jax.core.eval_context()
+_CACHES = _Caches()
+with contextlib.suppress(Exception):
+    _register = _find("jax._src.util:register_cache")
+    _register = _register or _find("jax.extend.backend:register_backend_cache")
+    _register(_CACHES, "somatize_jax")
 
 
-_ALWAYS = {
-    # Level 3 unrolls for twice as long, and gains nothing.
-    "xla_backend_optimization_level": 2,
+def clear_with_jax(clear: Callable[[], None]) -> None:
+    """Make `jax.clear_caches()` call `clear`, which is kept for the life of the process."""
+    _CACHES.append(clear)
+
+
+Effort = Literal["full", "shared", "quick", "tables", "serial", "small", "least"]
+"""How XLA compiles a program for a CPU: the time to compile, against the time to run."""
+
+Options = dict[str, Any]
+_LIBRARY = "xla_cpu_experimental_ynn_fusion_type"
+_FULL: Options = {
+    "xla_backend_optimization_level": 2,  # level 3 unrolls for twice as long, and gains nothing
     # Left to itself XLA also hands this library its reductions, which are slow on short axes.
-    "xla_cpu_experimental_ynn_fusion_type": (
-        "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION"
-    ),
+    _LIBRARY: "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT,LIBRARY_FUSION_TYPE_INDIVIDUAL_CONVOLUTION",
 }
-_QUICK = _ALWAYS | {"xla_cpu_use_fusion_emitters": False, "xla_cpu_parallel_codegen_split_count": 2}
-_UNSPLIT = {
+# This compiles in two thirds of the time, and may run a fifth slower.
+_QUICK: Options = {
+    "xla_backend_optimization_level": 2,
+    "xla_cpu_use_fusion_emitters": False,
+    "xla_cpu_parallel_codegen_split_count": 2,
+}
+_UNSPLIT: Options = {
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
     "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
-_SERIAL = _QUICK | _UNSPLIT | {"xla_cpu_multi_thread_eigen": False}
+_SERIAL = _FULL | _QUICK | _UNSPLIT | {"xla_cpu_multi_thread_eigen": False}
 _SMALL = _SERIAL | {"xla_disable_hlo_passes": "cpu-parallel-task-assigner,tree_reduction_rewriter"}
-_EFFORTS = {
-    "full": _ALWAYS,
-    "shared": _ALWAYS | _UNSPLIT,  # for programs that run side by side, and so fill the cores
-    "quick": _QUICK,  # compiles in two thirds of the time, and may run a fifth slower
-    # Unless the library gets a table's sums, XLA fuses them into each look-up: six times slower.
-    "tables": {name: value for name, value in _QUICK.items() if "ynn" not in name},
+_EFFORTS: dict[Effort, Options] = {
+    "full": _FULL,
+    "shared": _FULL | _UNSPLIT,  # for programs that run side by side, and so fill the cores
+    "quick": _QUICK,
+    "tables": _QUICK,  # the library must get a table's sums, or XLA fuses them into each look-up
     # Small operations lose more by being split between threads, or handed over, than they gain.
-    "serial": _SERIAL | {"xla_cpu_experimental_ynn_fusion_type": ""},
+    "serial": _SERIAL | {_LIBRARY: ""},
     "small": _SMALL,  # for our own kernels, which have no long sums of floats to keep accurate
-    "least": _SMALL | {"xla_backend_optimization_level": 0},  # a third, and three times slower
+    # This compiles in a third of the time, and runs three times slower.
+    "least": _SMALL | {"xla_backend_optimization_level": 0},
 }
-Effort = Literal["full", "shared", "quick", "tables", "serial", "small", "least"]
 
 
 @functools.cache
-def compiler_options(effort: Effort) -> dict[str, Any]:
-    """The options for an effort, less any that `XLA_FLAGS` sets or this version of XLA lacks."""
-    return {name: value for name, value in _EFFORTS[effort].items() if name in _usable()}
+def compiler_options(effort: Effort) -> Options:
+    """The options for an effort, less any that `XLA_FLAGS` sets or this version of XLA refuses.
 
-
-@functools.cache
-def _usable() -> frozenset[str]:
-    """XLA names the first option that it lacks. One that none has saves compiling to find out."""
-    left: dict[str, Any] = {
-        name: x for name, x in _SMALL.items() if name not in os.environ.get("XLA_FLAGS", "")
-    }
-    with scope():
-        nothing = jax.jit(lambda: None).lower()
+    XLA names the first option that it refuses. So with a made-up one at the end, it says whether
+    it takes the others without compiling anything.
+    """
+    before_compiling()
+    flags = os.environ.get("XLA_FLAGS", "")
+    options = {name: value for name, value in _EFFORTS[effort].items() if name not in flags}
     while True:
         try:
-            nothing.compile(left | {"xla_zzz": True})
-        except jax.errors.JaxRuntimeError as error:
+            with scope():
+                _nothing.lower().compile(options | {"xla_zzz": True})
+        except Exception as error:
             if "xla_zzz" in str(error):
-                return frozenset(left)
-            if lacking := [name for name in left if name in str(error)]:
-                del left[lacking[0]]
+                return options
+            if refused := [name for name in options if name in str(error)]:
+                del options[refused[0]]
                 continue
-        return frozenset()
+        return {}
+
+
+_nothing = jax.jit(lambda: None)
+
+
+def before_compiling() -> None:
+    """Call this before lowering a program. It raises in a forked child, where that would hang."""
+    if _FORKS.lost_threads:
+        raise SomatizeError(_FORKED)
+    _FORKS.has_threads = True
+
+
+_FORKED = (
+    "this process was forked from one that had already run JAX, and XLA's threads do not survive "
+    "a fork, so this call would hang. Start the process with spawn: "
+    'multiprocessing.get_context("spawn"), mp_context= for a ProcessPoolExecutor, or '
+    'multiprocessing_context="spawn" for a DataLoader.'
+)
+
+
+_Jobs = queue.SimpleQueue[tuple[Callable[[], Any], futures.Future[Any]]]
+
+
+class _Forks:
+    """Whether XLA has started its threads, and whether a fork has left this process without them.
+
+    Such a child cannot compile, and the pools cannot be started again. It can run what its parent
+    compiled, unless XLA hands part of that to a pool, which cannot be known in advance.
+    """
+
+    def __init__(self) -> None:
+        self.has_threads = self.lost_threads = False
+        self._jobs: _Jobs | None = None
+
+    def on_event(self, event: str, *_: object, **__: object) -> None:
+        self.has_threads |= "backend_compile" in event
+
+    def on_fork(self) -> None:
+        self.lost_threads, self._jobs = self.has_threads, None
+
+    def run_watched(self, function: Callable[[], T]) -> T:
+        """Call `function` on another thread, and give up on it after two seconds without work."""
+        if self._jobs is None:
+            self._jobs = queue.SimpleQueue()
+            # An unusual size, or the thread would take over a lost one's stack, which XLA reads.
+            usual = threading.stack_size(2**26)
+            threading.Thread(target=self._serve, args=(self._jobs,), daemon=True).start()
+            threading.stack_size(usual)
+        future: futures.Future[T] = futures.Future()
+        self._jobs.put((function, future))
+        idle_polls = 0
+        while idle_polls < 20:
+            before = time.process_time()
+            if futures.wait([future], timeout=0.1).done:
+                return future.result()
+            idle_polls = idle_polls + 1 if time.process_time() - before < 0.002 else 0
+        self._jobs = None
+        raise SomatizeError(_FORKED)
+
+    @staticmethod
+    def _serve(jobs: _Jobs) -> None:
+        while True:
+            function, future = jobs.get()
+            try:
+                future.set_result(function())
+            except Exception as error:
+                future.set_exception(error)
+
+
+_FORKS = _Forks()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_FORKS.on_fork)
+with contextlib.suppress(Exception):  # the user's own programs start the threads too
+    jax.monitoring.register_event_duration_secs_listener(_FORKS.on_event)
+    _FORKS.has_threads = _find("jax._src.xla_bridge:backends_are_initialized")()

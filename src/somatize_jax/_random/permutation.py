@@ -1,4 +1,4 @@
-"""Seeded permutations. Everything here runs inside a kernel."""
+"""Seeded permutations, which shuffle samples and a grid's points. All of it runs in a kernel."""
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ _ROUNDS = 48
 
 
 def places(state: Array, n: Array | int, capacity: int) -> Array:
-    """Where the Fisher-Yates shuffle of `n` items puts each one: `int32[capacity]`.
+    """Where the Fisher-Yates shuffle (Durstenfeld, 1964) puts each of `n` items: `int32[capacity]`.
 
     The shuffle swaps item `i`, from `n - 1` down, with item `output(n - 1 - i) mod (i + 1)`.
     The padding past `n` stays where it is.

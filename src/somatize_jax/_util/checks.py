@@ -1,4 +1,7 @@
-"""Checks on the numbers that people pass as settings."""
+"""Checks on the numbers that people pass as settings.
+
+Each check takes `what`, which names the setting in a message, and `error`, the type to raise.
+"""
 
 import math
 import numbers
@@ -12,31 +15,35 @@ from somatize_jax.errors import SomatizeError
 
 
 def plain(value: Any) -> Any:
-    """A numpy, JAX or torch scalar as the Python value that it holds; anything else as it is."""
-    return value.item() if getattr(value, "shape", None) == () else value
+    """A numpy, JAX or torch scalar as the Python value that it holds; anything else as it is.
+
+    A masked scalar holds none. It stays masked, and so fails every check for a plain value.
+    """
+    if getattr(value, "shape", None) != ():
+        return value
+    return np.ma.masked if np.ma.is_masked(value) else value.item()
 
 
-def whole(value: Any, what: str, error: type[SomatizeError], low: int, high: int) -> int:
+def whole(value: object, what: str, error: type[SomatizeError], low: int, high: int) -> int:
     """`value` as an int from `low` to `high`. A whole float such as `1e4` will do."""
-    if type(value) is not int:
-        value = plain(value)
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        if isinstance(value, bool) or not hasattr(value, "__index__") or np.ndim(value):
-            raise error(f"{what} must be a whole number, not {value!r}.")
-        value = operator.index(value)
-    if not low <= value <= high:
-        raise error(f"{what} must be from {low:,} to {high:,}, not {value:,}.")
-    return value
+    number = plain(value)
+    if isinstance(number, float) and number.is_integer():
+        number = int(number)
+    if isinstance(number, bool) or not hasattr(number, "__index__") or hasattr(number, "shape"):
+        raise error(f"{what} must be a whole number, not {number!r}.")
+    index = operator.index(number)
+    if not low <= index <= high:
+        raise error(f"{what} must be from {low:,} to {high:,}, not {index:,}.")
+    return index
 
 
-def trial(value: Any, error: type[SomatizeError]) -> int:
+def trial(value: object, error: type[SomatizeError]) -> int:
     """`value` as a trial's index."""
     return whole(value, "a trial's index", error, 0, limits.LAST_TRIAL)
 
 
 def real(
-    value: Any,
+    value: object,
     what: str,
     error: type[SomatizeError],
     low: float = -math.inf,

@@ -1,10 +1,10 @@
 """Importing what only an extra installs."""
 
 import importlib
-from typing import Any
+from types import ModuleType
 
 
-def need(module: str, extra: str) -> Any:
+def need(module: str, extra: str) -> ModuleType:
     """A module, or an error that names the extra to install."""
     try:
         return importlib.import_module(module)

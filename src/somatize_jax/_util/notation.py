@@ -1,13 +1,20 @@
-"""How numbers, strings and options are written in a name, and read back."""
+"""How numbers, strings and options are written in the name of a point or a scheme, and read back.
+
+>>> write(("adam", 0.5, "a,b"))
+'(adam,0.5,"a,b")'
+>>> read('(adam,0.5,"a,b")')
+('adam', 0.5, 'a,b')
+"""
 
 import json
 import re
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
 
 from somatize_jax.errors import ReadError
+
+Value = str | int | float | tuple["Value", ...] | None
 
 _CONSTANTS = {"None": None, "True": True, "False": False}
 _INT = re.compile(r"[+-]?[0-9]+")
@@ -22,20 +29,20 @@ def number(value: float) -> str:
     return np.format_float_positional(value, trim="-")
 
 
-def write(value: Any) -> str:
+def write(value: object) -> str:
     """An option or a knob's name. A string is quoted only where bare it would be misread."""
     if isinstance(value, tuple):
-        return f"({','.join(map(write, value))}{',' * (len(value) == 1)})"
+        items = ",".join(map(write, value))
+        return f"({items},)" if len(value) == 1 else f"({items})"
     if not isinstance(value, str):
         return repr(value)
     if not value.isprintable():
         return json.dumps(value)
-    if value and value == value.strip() and not _SYNTAX.search(value) and _bare(value) is value:
-        return value
-    return json.dumps(value, ensure_ascii=False)
+    misread = value != value.strip() or _SYNTAX.search(value) or _bare(value) is not value
+    return json.dumps(value, ensure_ascii=False) if misread or not value else value
 
 
-def read(text: str) -> Any:
+def read(text: str) -> Value:
     """The value that `write` gave as `text`."""
     text = text.strip()
     if text.startswith("(") and text.endswith(")"):
@@ -71,7 +78,7 @@ def split(text: str, separator: str) -> Iterator[str]:
     raise ReadError(f"the quotes or brackets do not match in {text[start:][:80]!r}.")
 
 
-def _bare(text: str) -> Any:
+def _bare(text: str) -> Value:
     if _INT.fullmatch(text) and len(text) < 4000:  # Python refuses longer ints
         return int(text)
     if _FLOAT.fullmatch(text):
