@@ -10,6 +10,9 @@ import time
 import jax
 import pytest
 
+# Each process would otherwise take most of a GPU's memory, and the tests start several.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 ROOT = pathlib.Path(__file__).parent.parent
 _COMPILED = []
 jax.monitoring.register_event_duration_secs_listener(

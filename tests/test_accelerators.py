@@ -1,5 +1,7 @@
 """The routes that only accelerators take, run here on the CPU."""
 
+import collections
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -17,8 +19,6 @@ from somatize_jax import (
     pareto,
 )
 from tests import reference
-
-N = 5000
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -65,7 +65,7 @@ def test_pruners_give_the_verdicts_of_their_shells(pruner):
 
 def test_a_budget_promotes_the_best_third_with_ties_to_the_earlier():
     scores = np.random.default_rng(0).integers(9, size=900).astype(float)
-    promoted = np.flatnonzero(Budget.halving("min").promote(scores))
+    promoted = np.flatnonzero(Budget.halving("min", min_steps=1).promote(scores))
     assert promoted.tolist() == sorted(np.argsort(scores, kind="stable")[:300])
 
 
@@ -95,13 +95,56 @@ def test_a_guided_batch_repeats_no_point_while_there_is_another(sampler, taken):
     assert "_in_rounds" in taken
 
 
-def longest_loop(jaxpr):
-    turns = [equation.params["length"] for equation in jaxpr.eqns if "length" in equation.params]
-    settings = jax.tree.leaves([equation.params for equation in jaxpr.eqns])
-    return max([0, *turns, *(longest_loop(sub) for sub in settings if hasattr(sub, "eqns"))])
+def equations(jaxpr):
+    for equation in jaxpr.eqns:
+        yield equation
+        for setting in jax.tree.leaves(equation.params):
+            if hasattr(setting, "eqns"):
+                yield from equations(setting)
 
 
-SAMPLES = Samples(N, np.arange(N) % 3, np.arange(N) // 2)
+@pytest.fixture(scope="module")
+def turns():
+    """`turns(function, *arguments)`: the most turns that any one loop of a function takes.
+
+    A scan has its length written on it. The others are run, with a counter in their bodies.
+    """
+    counts = collections.Counter()
+
+    def counting(loop):
+        def counted(*arguments, **options):
+            *bounds, body, start = arguments
+            site = object()
+
+            def turn(*carry):
+                jax.debug.callback(lambda: counts.update([site]))
+                return body(*carry)
+
+            return loop(*bounds, turn, start, **options)
+
+        return counted
+
+    def most(function, *arguments):
+        found = list(equations(jax.make_jaxpr(function)(*arguments)))
+        open_ended = [equation for equation in found if equation.primitive.name == "while"]
+        assert all(equation.effects for equation in open_ended), "a loop has no counter"
+        counts.clear()
+        if open_ended:
+            jax.block_until_ready(jax.jit(function)(*arguments))
+            jax.effects_barrier()
+        return max([*counts.values(), *(equation.params.get("length", 0) for equation in found)])
+
+    jax.clear_caches()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in ("while_loop", "fori_loop"):
+            patch.setattr(jax.lax, name, counting(getattr(jax.lax, name)))
+        yield most
+
+
+def labelled(n):
+    return Samples(n, np.arange(n) % 3, np.arange(n) // 2)
+
+
 SPACE = Space().real("x", 1, 2, log=True).choice("o", ["a", "b"]).int("n", 1, 9, when={"o": "a"})
 SAMPLERS = [Sampler.grid(shuffle=0), Sampler.random(), Sampler.halton(), Sampler.sobol()]
 SAMPLERS += [
@@ -111,20 +154,31 @@ SAMPLERS += [
     Sampler.nsga2(["min"] * 2),
 ]
 KERNELS = {
-    "kfold": lambda _: Partition.kfold(5, shuffle=0).masks(SAMPLES).batches(0, 32),
-    "stratified": lambda x: Partition.stratified(5, shuffle=x[0, 0].astype(int)).masks(SAMPLES),
+    "kfold": lambda x: Partition.kfold(5, shuffle=0).masks(labelled(x.shape[1])).batches(0, 32),
+    "stratified": lambda x: Partition.stratified(5, shuffle=x[0, 0].astype(int)).masks(
+        labelled(x.shape[1])
+    ),
     "median": lambda x: Pruner.median("min").judge(x, x),
     "patience": lambda x: Pruner.patience(3, "min").judge(x),
-    "halving": lambda x: Budget.halving("min").promote(x),
+    "halving": lambda x: Budget.halving("min", min_steps=1).promote(x),
     "crowding": lambda x: pareto.crowding(x[:3].T, ["min"] * 3),
     "hypervolume": lambda x: pareto.hypervolume(x[:3].T, [1, 1, 1], ["min"] * 3),
-} | {str(s): lambda x, s=s: s.draw(SPACE, x[0].astype(int)) for s in SAMPLERS}
+} | {str(s): lambda x, s=s: s.draw(SPACE, jnp.arange(x.shape[1])) for s in SAMPLERS}
 
 
 @pytest.mark.parametrize("name", KERNELS)
-def test_no_kernel_loops_over_its_input(name):
-    assert longest_loop(jax.make_jaxpr(KERNELS[name])(jnp.zeros((100, N)))) <= 64
+def test_no_kernel_loops_over_its_input(name, turns):
+    rng = np.random.default_rng(0)
+    few, many = (turns(KERNELS[name], rng.random((20, n), np.float32)) for n in (256, 4096))
+    assert many <= max(64, 4 * few)
 
 
-def test_placing_groups_is_the_one_long_loop():
-    assert longest_loop(jax.make_jaxpr(Partition.grouped(5).assign)(SAMPLES)) >= N // 2
+def test_a_loop_whose_end_depends_on_the_values_is_counted(turns):
+    def count_down(x):
+        return jax.lax.while_loop(lambda left: left > 0, lambda left: left - 1, x.sum())
+
+    assert [turns(count_down, np.ones(n, np.int32)) for n in (10, 160)] == [10, 160]
+
+
+def test_placing_groups_is_the_one_long_loop(turns):
+    assert turns(Partition.grouped(5).assign, labelled(1000)) >= 500

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from somatize_jax import Pruner, ReadError, Sampler, SomatizeError
+from somatize_jax import Pruner, ReadError, Sampler, SomatizeError, Space, sampler, scheme, x64
 from tests import schemes
 from tests.schemes import ROWS, answer
 
@@ -25,6 +25,15 @@ def stacked(trees):
     return jax.tree.map(lambda *leaves: np.stack(leaves), *trees)
 
 
+def assert_same_answers(row, found, expected):
+    """To the bit, but for `cmaes` on an accelerator, which rounds its matrices in its own way."""
+    found, expected = jax.device_get((found, expected))
+    if jax.default_backend() != "cpu" and row.name.startswith("cmaes"):
+        (numbers, *found), (wanted, *expected) = map(jax.tree.leaves, (found, expected))
+        np.testing.assert_allclose(x64.from_pairs(numbers), x64.from_pairs(wanted), 1e-3, 1e-5)
+    chex.assert_trees_all_equal(found, expected, strict=True)
+
+
 @every
 def test_the_shell_gives_what_the_kernel_gives(row):
     for variant in range(3):
@@ -32,32 +41,32 @@ def test_the_shell_gives_what_the_kernel_gives(row):
 
 
 @every
-@pytest.mark.parametrize("x64", [False, True])
-def test_jit_vmap_and_scan_agree_to_the_bit(row, x64):
+@pytest.mark.parametrize("wide", [False, True])
+def test_jit_vmap_and_scan_agree_to_the_bit(row, wide):
     expected = stacked([answer(row, variant) for variant in range(3)])
     each, kernel = [arguments(row, variant) for variant in range(3)], row.family.kernel
     with (
-        jax.enable_x64(x64),
+        jax.enable_x64(wide),
         jax.numpy_dtype_promotion("strict"),
         jax.numpy_rank_promotion("raise"),
     ):
         jitted = jax.jit(kernel)
         ways = [stacked([jitted(*one) for one in each])]
-        if not x64:  # where 64 bits are at risk
+        if not wide:  # where 64 bits are at risk
             ways += [
                 jax.vmap(kernel)(*stacked(each)),
                 jax.jit(jax.vmap(jitted))(*stacked(each)),
                 jax.lax.scan(lambda _, one: (None, kernel(*one)), None, stacked(each))[1],
             ]
-        assert jax.config.jax_enable_x64 == x64
+        assert jax.config.jax_enable_x64 == wide
     for found in ways:
-        chex.assert_trees_all_equal(jax.device_get(found), expected, strict=True)
+        assert_same_answers(row, found, expected)
 
 
 @every
 def test_constants_folded_into_a_users_program_give_the_same_bits(row):
     given = arguments(row, 1)
-    chex.assert_trees_all_equal(jax.jit(lambda: row.family.kernel(*given))(), answer(row, 1))
+    assert_same_answers(row, jax.jit(lambda: row.family.kernel(*given))(), answer(row, 1))
 
 
 @every
@@ -71,38 +80,51 @@ def test_a_new_seed_bound_goal_or_index_compiles_nothing(row, compilations):
         for way in ways:
             way(*arguments(row, 1))
             way(*arguments(row, 2))
-    assert first
+    assert first  # or the count is broken
     assert not later
 
 
 @every
 def test_a_scheme_comes_back_from_its_name_a_pickle_and_a_jit(row):
     assert str(row.make(0)) == row.name
-    for scheme in map(row.make, range(3)):
+    for made in map(row.make, range(3)):
         copies = [
-            row.family.facade.read(str(scheme)),
-            row.family.facade.read(f" {str(scheme).upper().replace(':', ' : ')}\n"),
-            pickle.loads(pickle.dumps(scheme)),
-            jax.jit(lambda same: same)(scheme),
-            type(scheme)(**dataclasses.asdict(scheme)),
+            row.family.facade.read(str(made)),
+            row.family.facade.read(f" {str(made).upper().replace(':', ' : ')}\n"),
+            pickle.loads(pickle.dumps(made)),
+            jax.jit(lambda same: same)(made),
+            type(made)(**dataclasses.asdict(made)),
         ]
-        assert {scheme, *copies} == {scheme}
-        assert {repr(copy) for copy in copies} == {repr(scheme)}
+        assert {made, *copies} == {made}
+        assert {repr(copy) for copy in copies} == {repr(made)}
 
 
 @every
 def test_a_scheme_is_frozen_and_belongs_to_its_family(row):
-    scheme = row.make(0)
-    assert isinstance(scheme, row.family.facade)
+    made = row.make(0)
+    assert isinstance(made, row.family.facade)
     with pytest.raises(dataclasses.FrozenInstanceError):
-        setattr(scheme, dataclasses.fields(scheme)[0].name, 1)
+        setattr(made, dataclasses.fields(made)[0].name, 1)
 
 
 @every
 def test_a_scheme_made_by_its_own_type_decides_the_same(row):
-    scheme, *inputs = arguments(row, 1)
-    direct = type(scheme)(*dataclasses.astuple(scheme))
-    assert row.family.shell(direct, *inputs) == row.family.shell(scheme, *inputs)
+    """Shells keep answers by equal schemes, so it is the kernel that is asked."""
+    made, *inputs = arguments(row, 1)
+    direct = type(made)(*dataclasses.astuple(made))
+    assert row.family.read(row.family.kernel(direct, *inputs)) == row.family.shell(made, *inputs)
+
+
+def test_schemes_whose_name_leaves_out_a_field_are_not_taken_for_each_other():
+    @scheme.scheme("fixed")
+    class Fixed(sampler.Base):
+        at: float = scheme.real()
+
+        def _propose(self, space, index, history):
+            return jnp.broadcast_to(x64.unpack(self.at), (*index.shape, 1)), True
+
+    space = Space().real("x", 0, 1)
+    assert [Fixed(at).ask(space, 0)["x"] for at in (0.25, 0.5)] == [0.25, 0.5]
 
 
 def test_schemes_that_differ_have_different_names():
@@ -157,7 +179,7 @@ def test_the_loops_are_imported_when_named_and_sweep_stays_the_function(python):
     code = """
 import sys, cloudpickle, somatize_jax as s
 print([name for name in ("study", "_sweep", "report") if f"somatize_jax.{name}" in sys.modules])
-import somatize_jax._sweep.outcome
+import somatize_jax._sweep
 print(callable(s.sweep), all(getattr(s, name) is not None for name in s.__all__))
 print(cloudpickle.loads(cloudpickle.dumps(s)) is s, set(s.__all__) <= set(dir(s)))
 """
@@ -172,28 +194,29 @@ def test_shells_answer_at_once_inside_a_users_trace():
         return x
 
     jax.jit(decide)(0)
-    decide(0)
-    assert found[0] == found[1]
+    assert found[0][0] == Sampler.sobol(77).draw(space, 10**6).point()
     assert found[0][1].kind == "threshold"
 
 
 def test_a_users_mesh_or_disable_jit_changes_no_answer(python):
+    """Each has a process of its own, in which no earlier answer can have been kept."""
     code = """
-import jax, somatize_jax as s
+import contextlib, jax, somatize_jax as s
 space = s.Space().real("x", 0, 1)
-def decide():
-    found = [kind.ask(space, 0) for kind in (s.Sampler.sobol(), s.Sampler.tpe("min"))]
-    found += [s.Pruner.patience(1, "min").verdict([1, 2]), s.Sampler.grid().draw(space, 1).point()]
-    found += [s.Partition.kfold(2, shuffle=0).folds(9)[0].test.tolist()]
-    swept = s.sweep(lambda trial: trial.params["x"], space, s.Sampler.sobol(), 9, goal="min")
-    return [*found, swept.best_trial]
 with {}:
-    inside = decide()
-print(inside == decide())
+    print([kind.ask(space, 0) for kind in (s.Sampler.sobol(), s.Sampler.tpe("min"))])
+    print(s.Pruner.patience(1, "min").verdict([1, 2]), s.Sampler.grid().draw(space, 1).point())
+    print(s.Partition.kfold(2, shuffle=0).folds(9)[0].test.tolist())
+    swept = s.sweep(lambda trial: trial.params["x"], space, s.Sampler.sobol(), 9, goal="min")
+    print(swept.best_trial.index, swept.best_trial.score)
 """
-    for context in ("jax.set_mesh(jax.make_mesh((2,), ('a',)))", "jax.disable_jit()"):
-        flags = "--xla_force_host_platform_device_count=2"
-        assert python("-c", code.format(context), XLA_FLAGS=flags).stdout == "True\n"
+    mesh = "jax.set_mesh(jax.make_mesh((jax.device_count(),), ('a',)))"
+    flags = "--xla_force_host_platform_device_count=2"
+    plain, *others = (
+        python("-c", code.format(context), XLA_FLAGS=flags).stdout
+        for context in ("contextlib.nullcontext()", mesh, "jax.disable_jit()")
+    )
+    assert others == [plain, plain]
 
 
 def test_importing_starts_no_backend_and_no_extra(python):

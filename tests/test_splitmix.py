@@ -12,9 +12,10 @@ from tests import reference
 def test_words_match_the_vectors(vectors, x64):
     with jax.enable_x64(x64):
         for row in vectors["word"]:
-            keys = splitmix.key(row["seed"]), splitmix.key(row["m"])
             assert splitmix.seed(splitmix.word(row["seed"], row["m"])) == row["value"]
-            traced = jax.jit(lambda key, m=row["m"]: splitmix.word(key, m))(keys[0])
+            traced = jax.jit(lambda key, m=row["m"]: splitmix.word(key, m))(
+                splitmix.key(row["seed"])
+            )
             assert splitmix.seed(traced) == row["value"]
 
 
