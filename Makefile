@@ -5,7 +5,7 @@ BIN := .venv/bin
 # The extra of jax for this machine's accelerator, such as cuda12, cuda13 or tpu.
 ACCELERATOR ?= $(if $(shell which nvidia-smi 2>/dev/null),cuda12,cpu)
 
-.PHONY: example test release bench device lock
+.PHONY: example test docs release bench device lock
 
 example: .venv/examples.installed
 	$(BIN)/python examples/digits_sweep.py
@@ -16,6 +16,9 @@ test: .venv/test.installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 	$(BIN)/pytest -q -n auto
+
+docs: .venv/docs.installed
+	$(BIN)/mkdocs build --strict
 
 release:
 	PYTHON=$(PYTHON) .ci/release

@@ -40,7 +40,7 @@ results = sj.sweep(
     sj.Sampler.sobol(),
     256,
     goal="min",
-    budget=sj.Budget.halving("min"),
+    budget=sj.Budget.halving("min", min_steps=1),
     folds=sj.Partition.kfold(3, shuffle=0).masks(sj.Samples(len(y))),
     data=(x, y),
     progress=False,
