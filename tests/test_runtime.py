@@ -141,12 +141,12 @@ def test_a_child_is_refused_after_the_users_own_jax_program_too(python, first):
 @forks
 def test_a_compiled_kernel_that_needs_xlas_threads_does_not_hang_a_child(python):
     code = """
-import numpy as np
-from somatize_jax import x64
-square = x64.kernel(effort="full")(lambda x: (x @ x).sum())
-def multiply():
-    return float(square.on_host(np.ones((512, 512), np.float32)))
-assert multiply() == 2**27
-assert forked(multiply) in ("refused", 2**27)  # on one core XLA has no use for threads
+def masks():
+    return s.Partition.kfold(3, shuffle=0).masks(s.Samples(1000)).test.tolist()
+def guided():
+    finished = [(s.Sampler.sobol().ask(space, trial), trial / 7 % 1) for trial in range(30)]
+    return str(s.Sampler.gp("min").ask(space, 30, finished))
+for job in (guided, masks):
+    assert job() == (found := forked(job)) or found == "refused"  # as XLA sees fit
 """
-    python("-c", FORKING + code)
+    python("-c", FORKING + code, JAX_PLATFORMS="cpu")

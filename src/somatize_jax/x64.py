@@ -44,7 +44,7 @@ class Kernel(Generic[P, R]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run where the caller runs, under any trace."""
         with jax.disable_jit(False):  # schemes take their traced form only across a `jit`
-            return self._jitted(*args, **kwargs)
+            return runtime.watched(lambda: self._jitted(*args, **kwargs), args, kwargs)
 
     def on_host(self, *args: P.args, **kwargs: P.kwargs) -> R:
         """Run now, on the CPU, and give the answer's arrays as numpy's."""

@@ -111,7 +111,23 @@ def call(jitted: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str,
         with scope():
             return jax.tree.map(np.asarray, jitted(*args, **kwargs))
 
-    return _FORKS.run_watched(run) if _FORKS.lost_threads else run()
+    return watched(run)
+
+
+def watched(function: Callable[[], T], *inputs: object) -> T:
+    """Call a function of JAX. In a forked child, raise if it waits for a thread that was lost.
+
+    If any of its `inputs` is traced it runs nothing, and has to stay on the caller's thread.
+    """
+    if not _FORKS.lost_threads or any(map(is_tracer, jax.tree.leaves(inputs))):
+        return function()
+    wide = jax.dtypes.canonicalize_dtype(float) == np.float64
+
+    def finish() -> T:
+        with jax.enable_x64(wide):
+            return jax.block_until_ready(function())
+
+    return _FORKS.run_watched(finish)
 
 
 def placed(value: T) -> T:
@@ -127,13 +143,14 @@ def by_platform(*args: object, cpu: Callable[..., T], default: Callable[..., T])
     return lax.platform_dependent(*args, cpu=cpu, default=default)
 
 
-class _Caches(list[Callable[[], None]]):
+class _Caches:
     """Functions that each clear a cache, in the form that JAX's registry of caches takes."""
 
-    __hash__ = object.__hash__  # type: ignore[assignment]
+    def __init__(self) -> None:
+        self.clears: list[Callable[[], None]] = []
 
     def cache_clear(self) -> None:
-        for clear in self:
+        for clear in self.clears:
             clear()
 
     def cache_info(self) -> None:
@@ -149,7 +166,7 @@ with contextlib.suppress(Exception):
 
 def clear_with_jax(clear: Callable[[], None]) -> None:
     """Make `jax.clear_caches()` call `clear`, which is kept for the life of the process."""
-    _CACHES.append(clear)
+    _CACHES.clears.append(clear)
 
 
 Effort = Literal["full", "shared", "quick", "tables", "serial", "small", "least"]
