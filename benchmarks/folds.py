@@ -35,11 +35,16 @@ def row(n, name, settings, splitter, keys, strings=False):
     if large and not strings:
         theirs = getattr(somatize.study.Partition, name)(5, **settings)
         peers["somatize"] = lambda: theirs.folds(n, **lists)
+    work, target = f"{name}, n = {n:,}", 2 if large else 1
+    if strings:
+        work += ", string labels"
+    if strings or name == "time_series":  # its folds are new arrays, and scikit-learn's are views
+        target = None
     return compare(
-        f"{name}, n = {n:,}" + ", string labels" * strings,
+        work,
         lambda: list(ours.folds(n, **labels)),
         peers,
-        None if strings else 2 if large else 1,
+        target,
         rounds=3 if large else 7,
     )
 

@@ -49,6 +49,38 @@ def grouped(k, groups, classes=None):
     return [fold_of[group] for group in groups]
 
 
+def stratified_grouped(k, classes, groups):
+    """Each sample's fold after the greedy pass and the repair, or None if the repair gives up."""
+    fold_of = dict(zip(groups, grouped(k, groups, classes), strict=True))
+    sizes = collections.Counter(groups)
+    has = {g: {c for c, its in zip(classes, groups, strict=True) if its == g} for g in sizes}
+    weight = {(f, c): 1 for f in range(k) for c in sorted(set(classes))}
+    move, fewest, last = 0, math.inf, None
+    while True:
+        holders = collections.Counter((fold_of[g], c) for g in has for c in has[g])
+        holes = [pair for pair in weight if not holders[pair]]
+        if not holes:
+            return [fold_of[group] for group in groups]
+        if len(holes) < fewest:
+            fewest, deadline = len(holes), move + 2000
+        if move == deadline:
+            return None
+        for hole in holes:
+            weight[hole] += 1
+        target, label = max(holes, key=weight.get)
+        members = sorted(g for g in has if label in has[g])
+        offers = []
+        for i in range(64):
+            g = members[(64 * move + i) % len(members)]
+            opened = sum(weight[fold_of[g], c] for c in has[g] if holders[fold_of[g], c] == 1)
+            closed = sum(weight[target, c] for c in has[g] if not holders[target, c])
+            if g != last:
+                offers.append((opened - closed, sizes[g], i, g))
+        last = min(offers)[-1]
+        fold_of[last] = target
+        move += 1
+
+
 def random_unit(seed, trial, knob):
     return (word(word(word(seed, 0), trial), knob) >> 11) / 2**53
 

@@ -1,3 +1,5 @@
+import itertools
+
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
@@ -8,6 +10,7 @@ from somatize_jax import Partition, Samples, SamplesError
 
 CODES = np.random.default_rng(0).permutation(30) % 3
 WORDS = np.array(["ant", "bee", "éel"])[CODES]
+MASKED = np.ma.array([0, 1, 0, 1], mask=[False, False, True, False])
 FORMS = {
     "list": CODES.tolist(),
     "tuple": tuple(CODES),
@@ -30,6 +33,7 @@ FORMS = {
     "whole floats": CODES * 1.0,
     "column": CODES[:, None],
     "nested column": CODES[:, None].tolist(),
+    "nothing masked": np.ma.array(CODES, mask=False),
     "dates": np.datetime64("2020-01-01") + CODES.astype("m8[D]"),
 }
 
@@ -56,8 +60,15 @@ def test_bools_are_two_classes():
         pd.Series(["a", "b", None, "a"]),
         pd.Series([0, 1, pd.NA, 1], dtype=object),
         pd.Categorical(["a", "b", None, "a"]),
+        MASKED,
+        MASKED.astype(float),
+        MASKED.astype(str),
+        MASKED.astype("M8[D]"),
+        MASKED[:, None],
+        list(MASKED),
+        list(MASKED[:, None]),
     ],
-    ids=range(6),
+    ids=itertools.count(),
 )
 def test_a_missing_label_is_refused_with_its_position(key, labels):
     with pytest.raises(SamplesError, match=f"{key} has no value at position 2"):
@@ -70,6 +81,8 @@ def test_a_missing_label_is_refused_with_its_position(key, labels):
         ({"n": 3, "classes": np.eye(3)}, "take the argmax"),
         ({"n": 3, "classes": [0.1, 0.5, 0.7]}, "Bin them"),
         ({"n": 4, "groups": [0, 1, 2]}, "4 samples but 3 groups"),
+        ({"n": 4, "groups": range(10**12)}, "4 samples but 1000000000000 groups"),
+        ({"n": range(10**12)}, r"Pass len\(x\)"),
         ({"n": 2, "classes": [1, "1"]}, "int and str"),
         ({"n": 3, "classes": "abc"}, "one label for each sample"),
         ({"n": 10**12}, "2,147,483,647, not 1,000,000,000,000"),

@@ -1,3 +1,5 @@
+import itertools
+
 import chex
 import jax
 import numpy as np
@@ -45,7 +47,7 @@ def test_folds_follow_their_rules_on_random_samples(seed):
         Partition.stratified(k): reference.stratified(k, None, classes),
         Partition.stratified(k, seed): reference.stratified(k, seed, classes),
         Partition.grouped(k): reference.grouped(k, groups),
-        Partition.stratified_grouped(k): reference.grouped(k, groups, classes),
+        Partition.stratified_grouped(k): reference.stratified_grouped(k, classes, groups),
     }
     for partition, held_out in expected.items():
         assert held(partition.folds(samples)) == [
@@ -153,12 +155,18 @@ def test_time_series_never_trains_on_its_future_and_drops_the_gap():
     assert Partition.time_series(1).assign(Samples(5)).tolist() == [-1, -1, -1, 0, 0]
 
 
-def test_changing_one_time_series_fold_cannot_change_another():
-    small, large = (Partition.time_series(3).folds(n) for n in (20, 20_000))
-    small[2].train[:] = 0
-    assert small[0].test.tolist() == [5, 6, 7, 8, 9]
-    with pytest.raises(ValueError, match="read-only"):
-        large[2].train[:] = 0
+@pytest.mark.parametrize("n", [40, 20_000])
+@pytest.mark.parametrize("partition", [*WHOLE, Partition.time_series(3)], ids=str)
+def test_a_fold_may_be_changed_in_place_and_no_other_changes(partition, n):
+    samples = Samples(n, np.arange(n) % 2, np.arange(n) // 4)
+    folds = partition.folds(samples)
+    before = [side.tolist() for fold in folds for side in fold]
+    sides = [side for fold in folds for side in fold]
+    assert not any(np.shares_memory(a, b) for a, b in itertools.combinations(sides, 2))
+    for side in sides:
+        side[:] = -1
+    for again in (folds, partition.folds(samples)):
+        assert [side.tolist() for fold in again for side in fold] == before
 
 
 def test_leave_one_out_is_k_equal_to_n_and_its_folds_are_made_when_read():
@@ -193,6 +201,9 @@ def test_spare_keys_change_nothing_and_missing_ones_are_named():
 COUNTS = np.array([(2, 2), (0, 5), (3, 0), (0, 1), (0, 2)])
 UNEVEN = Samples(15, np.repeat([0, 1] * 5, COUNTS.ravel()), np.repeat(range(5), COUNTS.sum(1)))
 
+# Each class is in two of three groups, so the fold that gets one group lacks a class.
+TRIANGLE = Samples(6, list("abbcca"), [0, 0, 1, 1, 2, 2])
+
 
 @pytest.mark.parametrize(
     ("partition", "samples", "fault", "message"),
@@ -217,6 +228,12 @@ UNEVEN = Samples(15, np.repeat([0, 1] * 5, COUNTS.ravel()), np.repeat(range(5), 
             UNEVEN,
             Fault.CLASS_IN_FEW_GROUPS,
             "class 0 lies in 2 groups, fewer than the 3 folds",
+        ),
+        (
+            Partition.stratified_grouped(2),
+            TRIANGLE,
+            Fault.FOLD_LACKS_CLASS,
+            "every class in each of the 2 folds: .* class '[abc]' in 1 of them",
         ),
     ],
     ids=str,

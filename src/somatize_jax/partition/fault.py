@@ -1,14 +1,31 @@
 """Why samples cannot be cut: a code under a trace, and a message outside one."""
 
 import enum
-from typing import Any, NamedTuple
+from typing import NamedTuple
+
+from jax import Array
 
 from somatize_jax.errors import PartitionError
 from somatize_jax.partition.samples import Samples
 
 
 class Fault(enum.IntEnum):
-    """The code that `partition.fault(samples)` gives."""
+    """The code that `partition.fault(samples)` gives, for use where nothing can be raised.
+
+    Attributes:
+        NONE: The cut can be made.
+        TOO_FEW_SAMPLES: There are not enough samples for `k` folds.
+        SMALL_CLASS: A class has fewer than `k` samples.
+        TOO_FEW_GROUPS: There are fewer than `k` groups.
+        CLASS_IN_FEW_GROUPS: A class lies in fewer than `k` groups.
+        GAP_TOO_WIDE: The gap leaves the first fold nothing to train on.
+        FOLD_LACKS_CLASS: No placing of whole groups was found with every class in every fold.
+
+    Examples:
+        >>> from somatize_jax import Partition
+        >>> Fault(int(Partition.kfold(5).fault(Samples(4))))
+        <Fault.TOO_FEW_SAMPLES: 1>
+    """
 
     NONE = 0
     TOO_FEW_SAMPLES = 1
@@ -16,15 +33,16 @@ class Fault(enum.IntEnum):
     TOO_FEW_GROUPS = 3
     CLASS_IN_FEW_GROUPS = 4
     GAP_TOO_WIDE = 5
+    FOLD_LACKS_CLASS = 6
 
 
-class Need(NamedTuple):
-    """Something that a scheme must have enough of. The numbers may be ints or arrays."""
+class Requirement(NamedTuple):
+    """Something that a scheme must have enough of. It is met if `has >= needs`."""
 
-    fault: Any
-    has: Any
-    needs: Any
-    code: Any = 0  # of the class that it concerns
+    fault: int
+    has: int | Array
+    needs: int | Array
+    class_code: int | Array = 0  # of the class that it concerns, if any
 
 
 _MESSAGES = {
@@ -38,19 +56,22 @@ _MESSAGES = {
     "{fewer}merge rare classes.",
     Fault.GAP_TOO_WIDE: "a gap of {needs} leaves nothing of the {first} samples before the "
     "first of the {k} test sets. Use gap <= {has}, or fewer folds.",
+    Fault.FOLD_LACKS_CLASS: "no cut of whole groups was found with every class in each of the {k} "
+    "folds: the last one tried has class {name} in {has} of them. Use fewer folds or finer groups, "
+    "or merge rare classes.",
 }
 
 
-def refuse(need: Need, k: int, samples: Samples) -> None:
-    """On the host: raise if `need` is not met."""
-    fault, has, needs, code = need
+def enforce(requirement: Requirement, k: int, samples: Samples) -> None:
+    """On the host: raise a `PartitionError` if `requirement` is not met."""
+    fault, has, needs, class_code = requirement
     if has < needs:
         raise PartitionError(
-            _MESSAGES[fault].format(
+            _MESSAGES[Fault(fault)].format(
                 k=k,
                 has=has,
                 needs=needs,
-                name=samples.class_name(code),
+                name=samples._class_name(int(class_code)),
                 fewer=f"Use k <= {has}, or " if has > 1 else "No k will do: ",
                 first=has + 1,
             )

@@ -1,30 +1,72 @@
-"""Placing whole groups in folds, heaviest first, as grouped and stratified_grouped both do."""
+"""The two ways in which schemes place things in folds. Everything here runs inside a kernel.
+
+`kfold` and `stratified` line the samples up and cut the line into blocks. `grouped` and
+`stratified_grouped` place whole groups, one after another.
+"""
 
 from collections.abc import Callable
 
 import jax.numpy as jnp
 from jax import Array, lax
 
+from somatize_jax import splitmix
 from somatize_jax._jax import arrays
-from somatize_jax.partition.fault import Fault, Need
-from somatize_jax.partition.samples import Padded
+from somatize_jax._random import permutation
+from somatize_jax.partition.samples import PaddedSamples
+
+
+def places(shuffle: splitmix.Seed | None, samples: PaddedSamples) -> Array:
+    """Each sample's place in the line."""
+    if shuffle is None:
+        return samples.position
+    return permutation.places(splitmix.state(shuffle), samples.n, samples.capacity.samples)
+
+
+def block(place: Array, members: Array, first: Array | int, k: int) -> Array:
+    """The block, of `k`, at a place in a line of `members`.
+
+    What does not divide goes one each to the blocks from `first` on, wrapping round to block 0.
+    """
+    size = lax.div(members, jnp.int32(k))
+    extra = members - size * k
+    wrapped = jnp.maximum(first + extra - k, 0)
+    # Blocks come in four runs: long, short, long, short. Find the run that holds `place`.
+    run_block, run_place, length = jnp.int32(0), jnp.int32(0), size + 1
+    for first_block, long_blocks_before, is_long in (
+        (wrapped, wrapped, 0),
+        (first, wrapped, 1),
+        (first + extra - wrapped, extra, 0),
+    ):
+        first_place = first_block * size + long_blocks_before
+        reached = place >= first_place
+        run_block = jnp.where(reached, first_block, run_block)
+        run_place = jnp.where(reached, first_place, run_place)
+        length = jnp.where(reached, size + is_long, length)
+    # Unlike integer division this vectorises, and the half keeps it exact.
+    return run_block + (((place - run_place).astype(jnp.float64) + 0.5) / length).astype(jnp.int32)
 
 
 def place_groups(
-    samples: Padded, k: int, contents: Array, choose: Callable[[Array, Array], Array]
-) -> tuple[Array, Need]:
-    """Each sample's fold, and the need for as many groups as folds.
+    contents: Array, k: int, choose: Callable[[Array, Array], Array]
+) -> tuple[Array, Array]:
+    """Place the groups from the largest down, each in the fold that `choose` names.
 
-    `contents` is `[groups, kinds]`: what each group holds. `choose` takes what the folds hold so
-    far, `[k, kinds]`, and one group's contents, and names the fold for it.
+    Args:
+        contents: `[groups, classes]`: how many samples of each class each group has.
+        k: The number of folds.
+        choose: Takes what the folds hold so far, `[k, classes]`, and one row of `contents`.
+
+    Returns:
+        Each group's fold, and what the folds hold in the end.
     """
     group = jnp.arange(len(contents), dtype=jnp.int64)
-    order = (lax.sort(-contents.sum(axis=1, dtype=jnp.int64) << 32 | group)).astype(jnp.int32)
+    sizes = contents.sum(axis=1, dtype=jnp.int64)
+    order = lax.sort(-sizes << 32 | group).astype(jnp.int32)  # the low half is the group
 
     def place(held: Array, content: Array) -> tuple[Array, Array]:
         fold = choose(held, content)
         return held + (jnp.arange(k, dtype=jnp.int32) == fold)[:, None] * content, fold
 
     empty = jnp.zeros((k, contents.shape[1]), jnp.int32)
-    folds = arrays.put(order, order, lax.scan(place, empty, arrays.look_up(contents, order))[1])
-    return arrays.look_up(folds, samples.groups), Need(Fault.TOO_FEW_GROUPS, samples.counts[2], k)
+    held, folds = lax.scan(place, empty, arrays.look_up(contents, order))
+    return arrays.put(order, order, folds), held

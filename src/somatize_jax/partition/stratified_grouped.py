@@ -1,37 +1,53 @@
-"""Whole groups, with the classes as even as that allows."""
+"""The scheme behind `Partition.stratified_grouped`: whole groups, with even classes.
+
+A greedy pass balances the classes. It can leave a fold without some class, which `_repair` then
+mends by moving groups. docs/portable-seeds.md fixes the arithmetic of both.
+"""
+
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from somatize_jax import limits, scheme
 from somatize_jax._jax import arrays
 from somatize_jax.errors import PartitionError
+from somatize_jax.partition import placing
 from somatize_jax.partition.base import Base
-from somatize_jax.partition.fault import Fault, Need
-from somatize_jax.partition.placing import place_groups
-from somatize_jax.partition.samples import Padded
+from somatize_jax.partition.fault import Fault, Requirement
+from somatize_jax.partition.samples import PaddedSamples
 
-_PAIRS = 2**30
+_MAX_TABLE = 2**30  # groups times classes
+_CANDIDATES = 64  # groups that one move of the repair chooses between
+_PATIENCE = 2000  # moves without progress, after which the repair gives up
 
 
 @scheme.scheme("stratified-grouped:{k}")
 class StratifiedGrouped(Base):
-    """Never splits a group, and sends each to the fold that has least of its classes.
+    """Never splits a group, and has every class in every fold.
 
-    The best balance is a bin packing, so this is greedy and approximate.
+    Each group goes to the fold that has least of its classes. The best balance is a bin packing,
+    so this is greedy and approximate.
+
+    Args:
+        k: The number of folds.
+
+    Examples:
+        >>> str(StratifiedGrouped(5))
+        'stratified-grouped:5'
     """
 
-    keys = ("classes", "groups")
+    _labels_needed = ("classes", "groups")
     k: int = scheme.count(2, static=True)
 
-    def _cut(self, samples: Padded) -> tuple[Array, list[Need]]:
-        _, classes, groups = samples.sizes
-        if groups * classes > _PAIRS:
+    def _cut(self, samples: PaddedSamples) -> tuple[Array, list[Requirement]]:
+        _, classes, groups = samples.capacity
+        if groups * classes > _MAX_TABLE:
             raise PartitionError(
-                f"a table for {groups:,} groups by {classes:,} classes has more than {_PAIRS:,} "
-                "entries. Merge classes, or use Partition.grouped."
+                f"a table for {groups:,} groups by {classes:,} classes has more than "
+                f"{_MAX_TABLE:,} entries. Merge classes, or use Partition.grouped."
             )
-        contents = samples.tally(samples.groups * classes + samples.classes, groups * classes)
+        contents = samples.bincount(samples.groups * classes + samples.classes, groups * classes)
         contents = contents.reshape(groups, classes)
         rarity = 2**32 // jnp.maximum(contents.sum(axis=0, dtype=jnp.int64), 1)
 
@@ -40,9 +56,88 @@ class StratifiedGrouped(Base):
             sizes = held.sum(axis=1, dtype=jnp.int32)
             return arrays.first_lowest(jnp.where(overlap == overlap.min(), sizes, limits.SAMPLES))
 
-        fold, need = place_groups(samples, self.k, contents, choose)
-        rarest, spread = samples.fewest((contents > 0).sum(axis=0))
-        return fold, [need, Need(Fault.CLASS_IN_FEW_GROUPS, spread, self.k, rarest)]
+        folds, held = placing.place_groups(contents, self.k, choose)
+        rarest, its_groups = samples.fewest((contents > 0).sum(axis=0))
+        # A class in fewer than k groups is beyond repair, so then none is asked for.
+        folds, held = _repair(contents, folds, held, samples.is_class & (its_groups >= self.k))
+        lacking, its_folds = samples.fewest((held > 0).sum(axis=0))
+        return arrays.look_up(folds, samples.groups), [
+            Requirement(Fault.TOO_FEW_GROUPS, samples.n_groups, self.k),
+            Requirement(Fault.CLASS_IN_FEW_GROUPS, its_groups, self.k, rarest),
+            Requirement(Fault.FOLD_LACKS_CLASS, its_folds, self.k, lacking),
+        ]
 
-    def _largest(self, n: int) -> None:
-        return None
+
+class _Search(NamedTuple):
+    """The state of `_repair`. A hole is a fold and a class that it lacks."""
+
+    folds: Array  # [groups]
+    held: Array  # [k, classes]: the samples of each class in each fold
+    weights: Array  # [k, classes]: 1, and 1 more for each move at which it was a hole
+    moves: Array
+    last_moved: Array  # the group, which may not move twice in a row
+    fewest_holes: Array
+    deadline: Array  # the move at which to give up
+
+
+def _repair(contents: Array, folds: Array, held: Array, wanted: Array) -> tuple[Array, Array]:
+    """Move groups until every fold has every `wanted` class, or until that seems hopeless.
+
+    Whether it can be done is NP-complete. This is a local search in which a hole weighs more the
+    longer it stays open: Morris, "The breakout method for escaping from local minima" (1993).
+    """
+    group = jnp.arange(len(contents), dtype=jnp.int32)
+    fold = jnp.arange(len(held), dtype=jnp.int32)
+
+    def holes_of(held: Array) -> Array:
+        return (held == 0) & wanted
+
+    def move(search: _Search) -> _Search:
+        holes = holes_of(search.held)
+        weights = search.weights + holes
+        hole_weights = jnp.where(holes, weights, 0)
+        heaviest = arrays.first_lowest(-hole_weights.ravel())
+        target = lax.div(heaviest, jnp.int32(len(wanted)))
+        label = lax.rem(heaviest, jnp.int32(len(wanted)))
+
+        # The candidates are the next few of the groups that have the class, round and round.
+        has_class = arrays.look_up(contents.T, label) > 0  # [groups]
+        rank = jnp.cumsum(has_class, dtype=jnp.int32)
+        members = group.at[jnp.where(has_class, rank - 1, len(group))].set(group, mode="drop")
+        turn = search.moves * _CANDIDATES + jnp.arange(_CANDIDATES, dtype=jnp.int32)
+        candidates = arrays.look_up(members, lax.rem(turn, rank[-1]))
+        content = arrays.look_up(contents, candidates)  # [candidates, classes]
+        source = arrays.look_up(search.folds, candidates)
+
+        is_last = content == arrays.look_up(search.held, source)
+        opened = jnp.where(is_last, arrays.look_up(weights, source), 0)
+        closed = arrays.look_up(hole_weights, target)
+        cost = jnp.where(content > 0, opened - closed, 0).sum(axis=1, dtype=jnp.int64)
+        cost = jnp.where(candidates == search.last_moved, arrays.LAST, cost)
+        sizes = content.sum(axis=1, dtype=jnp.int32)
+        best = arrays.first_lowest(jnp.where(cost == cost.min(), sizes, limits.SAMPLES))
+
+        moved = arrays.look_up(candidates, best)
+        sign = (fold == target).astype(jnp.int32) - (fold == arrays.look_up(source, best))
+        held = search.held + sign[:, None] * arrays.look_up(content, best)
+        count = holes_of(held).sum(dtype=jnp.int32)
+        moves = search.moves + 1
+        return _Search(
+            folds=arrays.put(search.folds, moved, target),
+            held=held,
+            weights=weights,
+            moves=moves,
+            last_moved=moved,
+            fewest_holes=jnp.minimum(count, search.fewest_holes),
+            deadline=jnp.where(count < search.fewest_holes, moves + _PATIENCE, search.deadline),
+        )
+
+    def unfinished(search: _Search) -> Array:
+        return (search.fewest_holes > 0) & (search.moves < search.deadline)
+
+    count = holes_of(held).sum(dtype=jnp.int32)
+    start = _Search(
+        folds, held, jnp.ones_like(held), jnp.int32(0), jnp.int32(-1), count, jnp.int32(_PATIENCE)
+    )
+    end = lax.while_loop(unfinished, move, start)
+    return end.folds, end.held
