@@ -2,6 +2,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import itertools
 from typing import Literal
 
 import equinox as eqx
@@ -75,6 +76,10 @@ def test_an_instance_made_from_a_point_gives_that_point_back():
         (str, lambda: search(choices="abc"), "not the str"),
         (float, lambda: search(0, 1, choices=[1]), "not both"),
         (float, lambda: search(0, 1, default=2), "cannot be 2"),
+        (int, lambda: search(choices=range(10**12)), "has more"),
+        (int, lambda: search(choices=itertools.count()), "has more"),
+        (int, lambda: search(0, 1, when={"n": range(5, 10**9)}), "65,536 values"),
+        (int, lambda: search(0, 1, when={"n": itertools.count()}), "65,536 values"),
         ("Missing", lambda: search(0, 1), "cannot tell the type"),
     ],
 )
@@ -103,6 +108,15 @@ def test_dataclasses_inherit_narrow_and_fix_knobs(options):
     assert Base.search_space().names() == ["lr", "depth", "kind"]
     assert Child.search_space() == Space().real("lr", 0.01, 1).choice("kind", ["A"])
     assert Child.from_sample({"lr": 0.5, "kind": "A"}, "iris") == Child("iris", 0.5, 3, Local.A)
+
+
+def test_choices_and_conditions_may_be_iterators_that_can_be_read_only_once():
+    class Once(Searchable):
+        norm: Norm = search(choices=iter(Norm))
+        groups: int = search(1, 8, when={"norm": iter([Norm.LAYER])})
+
+    expected = Space().choice("norm", ["BATCH", "LAYER"])
+    assert Once.search_space() == expected.int("groups", 1, 8, when={"norm": "LAYER"})
 
 
 def test_a_marker_may_be_a_constructors_argument():

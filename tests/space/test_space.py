@@ -1,9 +1,11 @@
+import itertools
 import math
 import pickle
 
 import jax
 import numpy as np
 import pytest
+import torch
 
 from somatize_jax import KNOBS, Sampler, Space, SpaceError
 
@@ -98,6 +100,58 @@ def test_a_knob_with_two_parents_needs_both():
     )
     for point in Sampler.sobol().ask_many(space, range(32)):
         assert ("x" in point) == (point["n"] >= 3 and point["c"] == "a")
+
+
+ENDLESS = {
+    "range": lambda: range(5, 10**9),
+    "range with no len": lambda: range(10**30),
+    "count": itertools.count,
+    "cycle": lambda: itertools.cycle([1, 2]),
+    "array": lambda: np.broadcast_to(1, 10**10),
+    "tensor": lambda: torch.ones(1, dtype=int).expand(10**10),
+}
+
+
+@pytest.mark.parametrize("values", ENDLESS.values(), ids=ENDLESS)
+def test_too_many_values_to_list_are_refused_without_listing_them(values):
+    with pytest.raises(SpaceError, match=r"65,536 values in all, .* for 'n'"):
+        Space().int("n", 0, 10**9).real("x", 0, 1, when={"n": values()})
+    with pytest.raises(SpaceError, match="1,048,576 options, and has more"):
+        Space().choice("c", values())
+
+
+def test_the_limit_on_conditions_values_is_for_the_whole_space():
+    half = Space().int("n", 0, 10**9).real("x", 0, 1, when={"n": range(2**15)})
+    full = half.merge(half, prefix="other")
+    with pytest.raises(SpaceError, match="would list 65,537"):
+        full.real("y", 0, 1, when={"n": 0})
+    with pytest.raises(SpaceError, match="would list 98,304"):
+        full.merge(half, prefix="third")
+
+
+def test_conditions_of_any_length_switch_on_exactly_their_values():
+    rng = np.random.default_rng(0)
+    lists = {f"x{size}": rng.permutation(40)[:size] - 20 for size in (1, 2, 3, 8, 9, 33, 40)}
+    space = Space().int("n", -20, 19)
+    for name, values in lists.items():
+        space = space.real(name, 0, 1, when={"n": values})
+    points = Sampler.sobol().ask_many(space, range(128))
+    for name, values in lists.items():
+        assert points.active(name).tolist() == np.isin(points["n"], values).tolist()
+
+
+def test_a_condition_at_the_limit_is_drawn_and_walked():
+    space = Space().int("n", 0, 2 * 10**5, step=2).int("x", 0, 1, when={"n": range(0, 2**17, 2)})
+    points = Sampler.sobol().ask_many(space, range(4096))
+    assert points.active("x").tolist() == (points["n"] < 2**17).tolist()
+    assert Sampler.grid().total(space) == 100_001 + 2**16
+    assert Sampler.grid().ask(space, 2**17) == {"n": 2**17}
+
+
+def test_whole_floats_name_the_int_options_of_a_long_choice():
+    choice = Space().choice("c", range(2**16))
+    as_floats = choice.real("x", 0, 1, when={"c": np.arange(2.0**16)})
+    assert as_floats == choice.real("x", 0, 1, when={"c": range(2**16)})
 
 
 def test_freezing_holds_a_knob_and_moves_no_other_draw():

@@ -1,6 +1,6 @@
-"""`a >> b` and `b | c`: how nodes are wired, before they are a graph."""
+"""`a >> b` and `b | c`: how nodes are wired, before `Graph` makes a pipeline of them."""
 
-from typing import Any, NamedTuple
+import dataclasses
 
 
 class Wiring:
@@ -8,55 +8,63 @@ class Wiring:
 
     __slots__ = ()
 
-    def __rshift__(self, other: Any) -> "Flow":
-        return Flow.of(self).then(Flow.of(other))
+    def __rshift__(self, other: object) -> "Flow":
+        return _in_series(flow_of(self), flow_of(other))
 
-    def __rrshift__(self, other: Any) -> "Flow":
-        return Flow.of(other).then(Flow.of(self))
+    def __rrshift__(self, other: object) -> "Flow":
+        return _in_series(flow_of(other), flow_of(self))
 
-    def __or__(self, other: Any) -> "Flow":
-        return Flow.of([self, other])
+    def __or__(self, other: object) -> "Flow":
+        return flow_of([self, other])
 
-    def __ror__(self, other: Any) -> "Flow":
-        return Flow.of([other, self])
+    def __ror__(self, other: object) -> "Flow":
+        return flow_of([other, self])
 
 
 class Node(Wiring):
-    """Wraps any object, such as a scikit-learn estimator, to wire it or give it an id."""
+    """Wraps any object, such as a scikit-learn estimator, to wire it or give it an id.
 
-    def __init__(self, model: Any, id: str | None = None) -> None:
-        self.model, self.id = model, id or type(model).__name__
+    Args:
+        model: An object with `fit`, and with `transform` or `predict`.
+        id: What its knobs' names start with. By default, the name of its class.
+
+    Examples:
+        >>> from sklearn.svm import SVC
+        >>> from somatize_jax import Graph, search
+        >>> Graph(Node(SVC(C=search(0.1, 10.0)), id="svm")).search_space().names()
+        ['svm.C']
+    """
+
+    def __init__(self, model: object, id: str | None = None) -> None:
+        self.model = model
+        self.id = id or type(model).__name__
 
 
-class Edges(NamedTuple):
-    """Some nodes and their edges, with those that take the input and those that give the output."""
-
-    nodes: list[Any]
-    links: list[tuple[Any, Any]]
-    heads: list[Any]
-    tails: list[Any]
-
-
+@dataclasses.dataclass(eq=False)
 class Flow(Wiring):
     """An expression of nodes."""
 
-    def __init__(self, edges: Edges) -> None:
-        self.edges = edges
+    nodes: list[object]
+    edges: list[tuple[object, object]]
+    heads: list[object]  # the nodes that take the input
+    tails: list[object]  # the nodes that give the output
 
-    @classmethod
-    def of(cls, part: Any) -> "Flow":
-        """A flow, a node, or a list of those side by side."""
-        if isinstance(part, Flow):
-            return part
-        if not isinstance(part, list | tuple):
-            return cls(Edges([part], [], [part], [part]))
-        each = [cls.of(one).edges for one in part]
-        return cls(
-            Edges(*([item for edges in each for item in edges[field]] for field in range(4)))
-        )
 
-    def then(self, other: "Flow") -> "Flow":
-        """This flow, feeding another."""
-        a, b = self.edges, other.edges
-        joins = [(tail, head) for tail in a.tails for head in b.heads]
-        return Flow(Edges(a.nodes + b.nodes, a.links + b.links + joins, a.heads, b.tails))
+def flow_of(part: object) -> Flow:
+    """A flow, a node, or a list of those side by side."""
+    if isinstance(part, Flow):
+        return part
+    if not isinstance(part, list | tuple):
+        return Flow([part], [], [part], [part])
+    flows = [flow_of(each) for each in part]
+    return Flow(
+        [node for flow in flows for node in flow.nodes],
+        [edge for flow in flows for edge in flow.edges],
+        [head for flow in flows for head in flow.heads],
+        [tail for flow in flows for tail in flow.tails],
+    )
+
+
+def _in_series(a: Flow, b: Flow) -> Flow:
+    joins = [(tail, head) for tail in a.tails for head in b.heads]
+    return Flow(a.nodes + b.nodes, a.edges + b.edges + joins, a.heads, b.tails)

@@ -1,4 +1,8 @@
-"""`search(...)`, and the knob that it makes together with an annotation."""
+"""`search(...)`: a marker that stands where a value would, and says what to search.
+
+A marker does not know its name or its type. `searchable` finds those, and `Search.add_to` then
+makes it a knob of a `Space`.
+"""
 
 import dataclasses
 import enum
@@ -6,46 +10,42 @@ import math
 import numbers
 import types
 import typing
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, KeysView, Mapping
 from typing import Any
 
+from somatize_jax._util import checks
 from somatize_jax.errors import SpaceError
 from somatize_jax.space import Space
+from somatize_jax.space.knob import option_list
 from somatize_jax.space.slot import Scale
+from somatize_jax.space.space import When, condition_values
 
-UNSET: Any = dataclasses.MISSING
+UNSET: object = dataclasses.MISSING
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Search:
     """A knob that does not yet know its name or its type."""
 
-    low: Any
-    high: Any
-    choices: Any
-    default: Any
-    settings: dict[str, Any]  # of a range
-    when: Mapping[str, Any] | None
+    low: float | None
+    high: float | None
+    choices: list[object] | None
+    range_settings: dict[str, object]  # scale, log and step
+    settings: dict[str, Any]  # when and default, with an enum's members by their names
 
     def __repr__(self) -> str:
-        return (
-            f"search(choices={self.choices})"
-            if self.choices
-            else f"search({self.low}, {self.high})"
-        )
+        if self.choices:
+            return f"search(choices={self.choices})"
+        return f"search({self.low}, {self.high})"
 
-    def __deepcopy__(self, _: Any) -> "Search":
+    def __deepcopy__(self, _: object) -> "Search":
         return self
 
-    def add_to(self, space: Space, name: str, annotation: Any = None) -> Space:
+    def add_to(self, space: Space, name: str, annotation: object = None) -> Space:
         """`space`, with this knob as the annotation says. Without one, the arguments say."""
         kinds = _kinds(annotation)
-        shared: dict[str, Any] = {
-            "when": self.when and {k: option(v) for k, v in self.when.items()}
-        }
-        shared |= {} if self.default is UNSET else {"default": option(self.default)}
         if self.low is None and self.high is None:
-            options = _all_values(kinds) if self.choices is None else self.choices
+            options = self.choices or _all_values(kinds)
             if options is None:
                 raise SpaceError(
                     f"{name!r} needs low and high, or choices=. "
@@ -56,18 +56,18 @@ class Search:
                 raise SpaceError(
                     f"{name!r} is {annotation}, which its choice {misfits[0]!r} is not."
                 )
-            return space.choice(name, option(options), **shared)
+            return space.choice(name, option(options), **self.settings)
         if not kinds:
             whole = all(isinstance(x, numbers.Integral) for x in (self.low, self.high))
             kinds = [int if whole else float]
         if float not in kinds and int not in kinds:
             raise SpaceError(f"{name!r} is {annotation}, which has no range. Use choices=.")
         add: Any = space.real if float in kinds else space.int
-        return add(name, self.low, self.high, **self.settings, **shared)
+        return add(name, self.low, self.high, **self.range_settings, **self.settings)
 
-    def members(self, annotation: Any = None) -> dict[str, enum.Enum]:
+    def members(self, annotation: object = None) -> dict[str, enum.Enum]:
         """The members of an enum among its values, by the names that stand for them in a point."""
-        values = (_all_values(_kinds(annotation)) if self.choices is None else self.choices) or ()
+        values = self.choices or _all_values(_kinds(annotation)) or ()
         return {value.name: value for value in values if isinstance(value, enum.Enum)}
 
 
@@ -75,52 +75,92 @@ def search(
     low: float | None = None,
     high: float | None = None,
     *,
-    choices: Iterable[Any] | None = None,
+    choices: Iterable[object] | None = None,
     scale: Scale | None = None,
     log: bool = False,
     step: float | None = None,
-    when: Mapping[str, Any] | None = None,
-    default: Any = UNSET,
+    when: When | None = None,
+    default: object = UNSET,
 ) -> Any:
     """Mark a class's attribute, or a constructor's argument, as a knob.
 
-    Give a range or `choices`. A bool, a `Literal` and an `Enum` need neither.
+    Give a range or `choices`. An attribute that is annotated as a bool, a `Literal` or an `Enum`
+    needs neither. With no annotation, two int bounds make an int knob.
+
+    Args:
+        low: The least value of a range.
+        high: The greatest value of a range, which is included.
+        choices: The options, in place of a range.
+        scale: `"linear"` (the default), `"log"` or `"reverse_log"`, as in `Space.real`.
+        log: Short for `scale="log"`.
+        step: Take only `low`, `low + step` and so on.
+        when: Makes the knob conditional. It maps earlier knobs to a value or a list of values.
+        default: What the attribute holds until a point sets it. If it is not given, that is the
+            first option or the middle of the range.
+
+    Returns:
+        A marker. It is typed `Any`, so that it can stand for a value of any type.
+
+    Raises:
+        SpaceError: If the arguments do not describe a knob.
+
+    Examples:
+        >>> from somatize_jax import Searchable
+        >>> class Model(Searchable):
+        ...     depth: int = search(1, 8, default=3)
+        >>> print(Model.search_space())
+        depth  int     1 to 8 (default 3)
     """
     ranged = low is not None or high is not None
     if ranged and choices is not None:
         raise SpaceError("search takes a range or choices=, not both.")
     if not ranged and (scale or log or step is not None):
         raise SpaceError("scale=, log= and step= belong to a range. Give low and high.")
-    if ranged:  # so that a mistake is raised on the line that made it
+    # Trying the knob on an empty space raises a mistake on the line that made it.
+    if ranged:
         Space().real("search(...)", low, high, scale=scale, log=log)  # type: ignore[arg-type]
-    elif choices is not None:
-        unordered = isinstance(choices, str | set | frozenset)
-        choices = choices if unordered else list(choices)
-        Space().choice("search(...)", choices if unordered else option(choices))
-    return Search(low, high, choices, default, {"scale": scale, "log": log, "step": step}, when)
+    options = None
+    if choices is not None:
+        is_keys = isinstance(choices, Mapping | KeysView)
+        options = option_list("search(...)", list(choices) if is_keys else choices)
+        Space().choice("search(...)", option(options))
+    if isinstance(when, Mapping):
+        when = {parent: _parent_values(parent, values) for parent, values in when.items()}
+    settings = {"when": when} if default is UNSET else {"when": when, "default": option(default)}
+    return Search(low, high, options, {"scale": scale, "log": log, "step": step}, settings)
 
 
-def option(value: Any) -> Any:
+def _parent_values(parent: str, values: object) -> object:
+    """One entry of a `when=`, in a form that can be read each time that the space is built."""
+    values = checks.plain(values)
+    if isinstance(values, Iterable) and not isinstance(values, str | tuple | enum.Enum):
+        values = condition_values(parent, values)
+    return option(values)
+
+
+def option(value: object) -> Any:
     """A value, or a list of them, as a point holds it: a member of an enum by its name."""
     if isinstance(value, list):
         return list(map(option, value))
     return value.name if isinstance(value, enum.Enum) else value
 
 
-def usual(space: Space, name: str) -> Any:
+def default_of(space: Space, name: str) -> object:
     """A knob's default, or else its first option or the middle of its range."""
     knob = space.knobs[space.layout.position(name)]
-    if knob.default is not None or knob.slot.kind == "choice" or knob.slot.stepped:
-        return knob.slot.value(knob.low if knob.default is None else knob.default)
-    middle = (
-        math.sqrt(knob.low) * math.sqrt(knob.high)
-        if knob.slot.scale == "log"
-        else (knob.low + knob.high) / 2
-    )
-    return knob.slot.value(min(max(float(f"{middle:.3g}"), knob.low), knob.high))
+    if knob.default is not None:
+        return knob.slot.value(knob.default)
+    if knob.slot.kind == "choice" or knob.slot.stepped:
+        return knob.slot.value(knob.low)
+    if knob.slot.scale == "log":
+        middle = math.sqrt(knob.low) * math.sqrt(knob.high)
+    else:
+        middle = (knob.low + knob.high) / 2
+    rounded = float(f"{middle:.3g}")
+    return knob.slot.value(min(max(rounded, knob.low), knob.high))
 
 
-def _kinds(annotation: Any) -> list[Any]:
+def _kinds(annotation: object) -> list[object]:
     """The types that an annotation allows. None are listed if it allows any."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin in (typing.Annotated, typing.Final):
@@ -130,8 +170,9 @@ def _kinds(annotation: Any) -> list[Any]:
     return [] if annotation in (None, Any, object) else [annotation]
 
 
-def _all_values(kinds: list[Any]) -> list[Any] | None:
-    values: list[Any] = []
+def _all_values(kinds: list[object]) -> list[object] | None:
+    """Every value of these types, or None if they cannot be listed."""
+    values: list[object] = []
     for kind in kinds:
         if typing.get_origin(kind) is typing.Literal:
             values += typing.get_args(kind)
@@ -144,7 +185,7 @@ def _all_values(kinds: list[Any]) -> list[Any] | None:
     return values or None
 
 
-def _fits(value: Any, kind: Any) -> bool:
+def _fits(value: object, kind: Any) -> bool:
     if typing.get_origin(kind) is typing.Literal:
         return value in typing.get_args(kind)
     kind = {float: numbers.Real, int: numbers.Integral}.get(kind, typing.get_origin(kind) or kind)

@@ -1,4 +1,8 @@
-"""A search space over a pipeline."""
+"""A search space over a pipeline of estimators.
+
+`graph` holds the nodes, their edges and their knobs, and makes the objective that `Study.run`
+optimises. `running` fits and scores the nodes.
+"""
 
 from somatize_jax.declare.flow import Node
 from somatize_jax.graph.graph import Graph

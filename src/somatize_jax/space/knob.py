@@ -1,7 +1,12 @@
-"""One knob: what it may be, checked where it was written."""
+"""One knob: the values that it may take, checked on the line that declared it.
+
+`ranged` and `listed` make a `Knob` from a user's arguments. A knob turns a value into its number,
+and its bounds into the `Row` that kernels read.
+"""
 
 import dataclasses
 import functools
+import itertools
 import math
 import reprlib
 from collections.abc import Iterable, Mapping, Set
@@ -11,18 +16,19 @@ from typing import Any, NamedTuple
 from somatize_jax._jax import exact
 from somatize_jax._util import checks, notation
 from somatize_jax.errors import SpaceError
-from somatize_jax.space.slot import Kind, Slot, Value
+from somatize_jax.space.slot import Kind, Option, PickledByFields, Slot
 
 _EXACT = 2**53  # float64 holds every int up to here
 _LARGEST, _SMALLEST = 1e300, 1e-290  # leave room to add bounds, and stay clear of subnormals
-_OPTIONS = 2**20
+_MAX_OPTIONS = 2**20
 
 
 class Row(NamedTuple):
     """A knob's bounds as float64, which is how kernels see them.
 
     A unit draw `u` lands at `start + u * span` on the knob's scale. A linear knob with levels has
-    `span` of them, and level `i` is `(start + i * stride) / denominator`.
+    `span` of them, and level `i` is `(start + i * stride) / denominator`. A field is a float on the
+    host, and `float64[knobs]` in a kernel.
     """
 
     low: Any
@@ -37,7 +43,7 @@ class Row(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class Knob(Value):
+class Knob(PickledByFields):
     """A slot and its bounds. `low`, `high` and `default` are numbers, as `Slot` defines them."""
 
     slot: Slot
@@ -54,8 +60,10 @@ class Knob(Value):
             text = self.write(self.low)
         else:
             text = f"{self.write(self.low)} to {self.write(self.high)}"
-            text += f" by {self.write(self.step)}" * slot.stepped
-            text += f", {slot.scale}" * (slot.scale != "linear")
+            if slot.stepped:
+                text += f" by {self.write(self.step)}"
+            if slot.scale != "linear":
+                text += f", {slot.scale}"
         return text if self.default is None else f"{text} (default {self.write(self.default)})"
 
     def write(self, number: float) -> str:
@@ -81,7 +89,7 @@ class Knob(Value):
         start, stride = float(low * denominator), float(step * denominator)
         return Row(*given, start, levels, self.high, stride, denominator)
 
-    def number(self, value: Any) -> float:
+    def number(self, value: object) -> float:
         """The number of a value that this knob can take."""
         slot = self.slot
         number: float
@@ -97,12 +105,12 @@ class Knob(Value):
             raise SpaceError(f"knob {slot.name!r} cannot be {value!r}. It takes {self}.")
         return float(number)
 
-    def frozen(self, value: Any) -> "Knob":
+    def frozen(self, value: object) -> "Knob":
         """This knob held at one value. Its slot is the same, so nothing compiles again."""
         number = self.number(value)
         return dataclasses.replace(self, low=number, high=number, default=None)
 
-    def with_default(self, value: Any) -> "Knob":
+    def with_default(self, value: object) -> "Knob":
         """This knob with a default value."""
         return dataclasses.replace(self, default=self.number(value))
 
@@ -110,33 +118,34 @@ class Knob(Value):
     def _positions(self) -> dict[str, int]:
         return {text: position for position, text in enumerate(self.slot.option_names)}
 
-    def _position(self, value: Any) -> float:
+    @functools.cached_property
+    def _numeric_positions(self) -> dict[Option, int]:
+        options = enumerate(self.slot.options)
+        return {option: position for position, option in options if type(option) in (int, float)}
+
+    def _position(self, value: object) -> float:
         """An option's position, or NaN. `1.0` may stand for `1` where no `1.0` is listed."""
         option = _option(self.slot.name, tuple(value) if isinstance(value, list) else value)
-        if (position := self._positions.get(notation.write(option))) is not None:
-            return position
-        alike = [
-            position
-            for position, listed in enumerate(self.slot.options)
-            if {type(listed), type(option)} == {int, float} and listed == option
-        ]
-        return alike[0] if alike else math.nan
+        position = self._positions.get(notation.write(option), math.nan)
+        if math.isnan(position) and type(option) in (int, float):
+            return self._numeric_positions.get(option, math.nan)
+        return position
 
     def _level(self, number: float) -> float:
         """The level that `number` is, give or take a real's rounding (0.1 + 0.2), or NaN."""
         row = self.row
         steps = round((number - self.low) / self.step)
         level = min((row.start + steps * row.stride) / row.denominator, self.high)
-        slack = 1e-9 * self.step * (self.slot.kind == "real")
+        slack = 1e-9 * self.step if self.slot.kind == "real" else 0
         return level if 0 <= steps < row.span and abs(level - number) <= slack else math.nan
 
 
 def ranged(
-    knob: str, kind: Kind, low: Any, high: Any, log: bool, scale: Any, step: Any | None
+    knob: str, kind: Kind, low: float, high: float, log: bool, scale: Any, step: float | None
 ) -> Knob:
     """A real or an int knob."""
 
-    def bound(value: Any, what: str) -> float:
+    def bound(value: float, what: str) -> float:
         what = f"{what} of knob {knob!r}"
         if kind == "int":
             return float(checks.whole(value, what, SpaceError, -_EXACT // 2, _EXACT // 2 - 1))
@@ -147,7 +156,8 @@ def ranged(
 
     if log and scale not in (None, "log"):
         raise SpaceError(f"knob {knob!r} has both log=True and scale={scale!r}. Give one of them.")
-    scale = "log" if log else "linear" if scale is None else scale
+    if scale is None:
+        scale = "log" if log else "linear"
     if scale not in ("linear", "log", "reverse_log"):
         raise SpaceError(
             f'knob {knob!r} has scale {scale!r}. Say "linear", "log" or "reverse_log".'
@@ -157,7 +167,7 @@ def ranged(
         raise SpaceError(f"knob {knob!r} has low {low} above high {high}. Swap them.")
     if scale != "linear" and start <= 0:
         raise SpaceError(f"knob {knob!r} has a {scale} scale from {low}. Start it above 0.")
-    plain_step = float(kind == "int")
+    plain_step = 1.0 if kind == "int" else 0.0
     stride = plain_step if step is None else bound(step, "step")
     finest = 1 if kind == "int" else 4 * math.ulp(max(-start, end))
     if step is not None and stride < finest:
@@ -172,17 +182,9 @@ def ranged(
     return Knob(Slot(knob, kind, scale, stepped, wide), start, end, stride)
 
 
-def listed(knob: str, options: Iterable[Any]) -> Knob:
+def listed(knob: str, options: Iterable[object]) -> Knob:
     """A choice."""
-    if isinstance(options, str | bytes | Set | Mapping) or not isinstance(options, Iterable):
-        raise SpaceError(
-            f"knob {knob!r} needs its options in a list, whose order is fixed, "
-            f"not the {type(options).__name__} {reprlib.repr(options)}."
-        )
-    values = tuple(_option(knob, o) for o, _ in zip(options, range(_OPTIONS + 1), strict=False))
-    if not 0 < len(values) <= _OPTIONS:
-        count = "more" if values else "none"
-        raise SpaceError(f"knob {knob!r} needs from 1 to {_OPTIONS:,} options, and has {count}.")
+    values = tuple(_option(knob, option) for option in option_list(knob, options))
     names = tuple(map(notation.write, values))
     choice = Knob(Slot(knob, "choice", options=values, option_names=names), 0, len(names) - 1, 1)
     for position, text in enumerate(names):
@@ -191,7 +193,33 @@ def listed(knob: str, options: Iterable[Any]) -> Knob:
     return choice
 
 
-def _option(knob: str, value: Any) -> Any:
+def option_list(knob: str, options: Iterable[object]) -> list[object]:
+    """A choice's options as a list, if they have an order and are neither none nor too many."""
+    options = checks.plain(options)
+    if isinstance(options, str | bytes | Set | Mapping) or not isinstance(options, Iterable):
+        raise SpaceError(
+            f"knob {knob!r} needs its options in a list, whose order is fixed, "
+            f"not the {type(options).__name__} {reprlib.repr(options)}."
+        )
+    given = at_most(_MAX_OPTIONS, options)
+    if not given:
+        count = "more" if given is None else "none"
+        raise SpaceError(
+            f"knob {knob!r} needs from 1 to {_MAX_OPTIONS:,} options, and has {count}."
+        )
+    return given
+
+
+def at_most(limit: int, values: Iterable[object]) -> list[object] | None:
+    """`values` as a list, or None if there are more than `limit`. They may be endless."""
+    if hasattr(values, "shape") and hasattr(values, "tolist"):
+        # To iterate a tensor is to split all of it first, and a JAX array is slow item by item.
+        return values.tolist() if math.prod(values.shape) <= limit else None
+    taken = list(itertools.islice(values, limit + 1))
+    return taken if len(taken) <= limit else None
+
+
+def _option(knob: str, value: Any) -> Option:
     value = checks.plain(value)
     if isinstance(value, tuple):
         return tuple(_option(knob, item) for item in value)

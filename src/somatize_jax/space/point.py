@@ -1,6 +1,7 @@
-"""One configuration."""
+"""One configuration, as Python values. It is what `ask` gives, and what a trial is run with."""
 
-from collections.abc import ItemsView, Iterator, KeysView, Mapping, ValuesView
+import math
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from somatize_jax._util import notation
@@ -10,21 +11,31 @@ from somatize_jax.space.slot import Layout
 class Point(Mapping[str, Any]):
     """An immutable mapping from the name of each active knob to its value.
 
-    `str(point)` is its name, which `space.read` reads back.
+    Get one from a sampler's `ask`, or from `space.point`. `str(point)` is its name, which
+    `space.read` reads back.
+
+    Args:
+        layout: The layout of the space that the point is in.
+        numbers: Each knob's number, in the space's order, and NaN for an inactive knob.
+
+    Examples:
+        >>> from somatize_jax import Space
+        >>> point = Space().real("lr", 0, 1).int("depth", 1, 8).point({"lr": 0.5, "depth": 3})
+        >>> point["lr"], dict(point), str(point)
+        (0.5, {'lr': 0.5, 'depth': 3}, 'lr=0.5,depth=3')
     """
 
     __slots__ = ("_values", "layout", "numbers")
 
     def __init__(self, layout: Layout, numbers: list[float]) -> None:
         self.layout = layout
-        self._values: dict[str, Any] | None = None
         self.numbers = numbers
-        """Each knob's number, in the space's order, and NaN for an inactive knob."""
+        self._values: dict[str, Any] | None = None  # made when first read
 
     def _dict(self) -> dict[str, Any]:
         if self._values is None:
             pairs = zip(self.layout.slots, self.numbers, strict=True)
-            self._values = {slot.name: slot.value(x) for slot, x in pairs if x == x}
+            self._values = {slot.name: slot.value(x) for slot, x in pairs if not math.isnan(x)}
         return self._values
 
     def __getitem__(self, knob: str) -> Any:
@@ -32,18 +43,6 @@ class Point(Mapping[str, Any]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._dict())
-
-    def keys(self) -> KeysView[str]:
-        """The active knobs' names."""
-        return self._dict().keys()
-
-    def values(self) -> ValuesView[Any]:
-        """The active knobs' values."""
-        return self._dict().values()
-
-    def items(self) -> ItemsView[str, Any]:
-        """The active knobs' names and values."""
-        return self._dict().items()
 
     def __len__(self) -> int:
         return len(self._dict())

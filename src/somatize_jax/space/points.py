@@ -1,4 +1,4 @@
-"""A batch of configurations, as arrays."""
+"""A batch of configurations, as arrays. It is what `draw` and `ask_many` give."""
 
 import operator
 from collections.abc import Iterator, Sequence
@@ -20,12 +20,26 @@ class Drawn(NamedTuple):
     """The leaves of a batch. Each begins with the batch's axes, so a batch can be vmapped over."""
 
     numbers: x64.Pairs  # [..., knobs, 2]
-    active: Any  # bool[..., knobs]
-    valid: Any  # bool[...]
+    active: np.ndarray | Array  # bool[..., knobs]
+    valid: np.ndarray | Array  # bool[...]
 
 
 class Points:
-    """Points along any number of axes, none included. A pytree."""
+    """Points along any number of axes, none included. It is a pytree, and can be vmapped over.
+
+    Get one from a sampler's `draw` or `ask_many`. `points[name]` is a knob's column, and iterating
+    gives each row as a `Point`.
+
+    Args:
+        layout: The layout of the space that the points are in.
+        drawn: The arrays that hold them.
+
+    Examples:
+        >>> from somatize_jax import Sampler, Space
+        >>> points = Sampler.grid().ask_many(Space().int("depth", 1, 3), range(3))
+        >>> points["depth"].tolist(), next(iter(points))
+        ([1, 2, 3], Point({'depth': 1}))
+    """
 
     def __init__(self, layout: Layout, drawn: Drawn) -> None:
         self.layout = layout
@@ -33,29 +47,71 @@ class Points:
 
     @classmethod
     def at(cls, layout: Layout, numbers: Array, valid: Array) -> "Points":
-        """In a kernel: the points at `numbers[..., knobs]`. One that is not valid is all NaN."""
+        """In a kernel: make a batch from float64 numbers, and work out which knobs are active.
+
+        Args:
+            layout: The space's layout.
+            numbers: `[..., knobs]`: a real or an int as itself, and an option as its position.
+            valid: Which rows hold a point. The others become NaN.
+
+        Returns:
+            The batch.
+
+        Examples:
+            >>> from somatize_jax import Space
+            >>> layout = Space().int("depth", 1, 3).layout
+            >>> with jax.enable_x64(True):
+            ...     Points.at(layout, jnp.array([2.0]), jnp.array(True)).point()
+            Point({'depth': 2})
+        """
         valid = jnp.broadcast_to(valid, numbers.shape[:-1])
         active = scale.active(layout, numbers) & valid[..., None]
-        return cls(
-            layout, Drawn(x64.pack(jnp.where(valid[..., None], numbers, jnp.nan)), active, valid)
-        )
+        pairs = x64.pack(jnp.where(valid[..., None], numbers, jnp.nan))
+        return cls(layout, Drawn(pairs, active, valid))
 
     @classmethod
     def stack(cls, layout: Layout, points: Sequence[Point], shape: tuple[int, ...]) -> "Points":
-        """On the host: points of one space as a batch."""
-        return cls.of(
-            layout, np.reshape([point.numbers for point in points], (*shape, len(layout)))
-        )
+        """On the host: make a batch from points of one space.
+
+        Args:
+            layout: The space's layout.
+            points: The points.
+            shape: The axes to lay them along.
+
+        Returns:
+            The batch.
+
+        Examples:
+            >>> from somatize_jax import Space
+            >>> space = Space().int("depth", 1, 3)
+            >>> Points.stack(space.layout, [space.read("depth=2")], (1,))["depth"].tolist()
+            [2]
+        """
+        numbers = np.reshape([point.numbers for point in points], (*shape, len(layout)))
+        return cls.of(layout, numbers)
 
     @classmethod
     def of(cls, layout: Layout, numbers: np.ndarray) -> "Points":
-        """On the host: the points at `numbers[..., knobs]`, in which an inactive knob is NaN."""
+        """On the host: make a batch from numbers.
+
+        Args:
+            layout: The space's layout.
+            numbers: `[..., knobs]`, as in `at`, with NaN for an inactive knob.
+
+        Returns:
+            The batch.
+
+        Examples:
+            >>> from somatize_jax import Space
+            >>> Points.of(Space().choice("opt", ["adam", "sgd"]).layout, np.ones(1)).point()
+            Point({'opt': 'sgd'})
+        """
         active = ~np.isnan(numbers)
         pairs = x64.to_pairs(np.where(active, numbers, 0))
         return cls(layout, Drawn(pairs, active, np.ones(numbers.shape[:-1], bool)))
 
     @property
-    def valid(self) -> Any:
+    def valid(self) -> np.ndarray | Array:
         """Which rows hold a point. The rest are past a grid's end, or were asked for wrongly."""
         return self.drawn.valid
 
@@ -99,19 +155,67 @@ class Points:
         return np.fromiter(slot.options, object)[np.asarray(chosen)]
 
     def index(self, knob: str) -> Array:
-        """The positions of a choice's chosen options."""
+        """Give the positions of a choice's chosen options, as `lax.switch` takes them.
+
+        Args:
+            knob: The choice's name.
+
+        Returns:
+            An int32 array of the batch's shape.
+
+        Raises:
+            SpaceError: If there is no such knob, or it is not a choice.
+
+        Examples:
+            >>> from somatize_jax import Sampler, Space
+            >>> space = Space().choice("opt", ["adam", "sgd"])
+            >>> Sampler.grid().ask_many(space, range(2)).index("opt").tolist()
+            [0, 1]
+        """
         position = self.layout.position(knob)
         if self.layout[position].kind != "choice":
             raise SpaceError(f"knob {knob!r} is not a choice. Read it as points[{knob!r}].")
         return self._column(position, np.dtype(np.int32))
 
-    def active(self, knob: str) -> Any:
-        """Where a knob exists."""
+    def active(self, knob: str) -> np.ndarray | Array:
+        """Say where a knob exists. Elsewhere its column means nothing.
+
+        Args:
+            knob: The knob's name.
+
+        Returns:
+            A bool array of the batch's shape.
+
+        Raises:
+            SpaceError: If there is no such knob.
+
+        Examples:
+            >>> from somatize_jax import Sampler, Space
+            >>> space = Space().int("depth", 1, 2).choice("skip", [True], when={"depth": 2})
+            >>> points = Sampler.grid().ask_many(space, range(2))
+            >>> points["depth"].tolist(), points.active("skip").tolist()
+            ([2, 1], [True, False])
+        """
         position = self.layout.position(knob)
         return self.drawn.active[..., position] if self.layout[position].when else self.valid
 
     def point(self, *at: int) -> Point | None:
-        """One row at full precision, exactly as `ask` gives it: None if it is not valid."""
+        """Give one row at full precision, exactly as `ask` gives it.
+
+        Args:
+            *at: An index for each of the batch's axes.
+
+        Returns:
+            The point, or None if the row is not valid.
+
+        Raises:
+            SpaceError: If the number of indices is wrong, or the batch is traced.
+
+        Examples:
+            >>> from somatize_jax import Sampler, Space
+            >>> Sampler.grid().ask_many(Space().int("depth", 1, 3), range(3)).point(2)
+            Point({'depth': 3})
+        """
         if len(at) != len(self.shape):
             raise SpaceError(
                 f"points of shape {self.shape} need {len(self.shape)} indices, not {at}."
@@ -121,9 +225,9 @@ class Points:
 
     def _column(self, position: int, dtype: np.dtype) -> Array:
         pairs = self.drawn.numbers
-        return x64.narrow(
-            (pairs if x64.traced(pairs) else np.asarray(pairs))[..., position, :], dtype
-        )
+        if not x64.traced(pairs):
+            pairs = np.asarray(pairs)
+        return x64.narrow(pairs[..., position, :], dtype)
 
     def _row(self, at: tuple[int, ...]) -> Drawn:
         if x64.traced(self.drawn):

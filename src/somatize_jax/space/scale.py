@@ -12,9 +12,9 @@ import numpy as np
 from jax import Array
 
 from somatize_jax import x64
-from somatize_jax._jax import exact
+from somatize_jax._jax import arrays, exact
 from somatize_jax.space.knob import Row
-from somatize_jax.space.slot import Layout, Slot
+from somatize_jax.space.slot import Condition, Layout, Slot
 
 
 class Forms(NamedTuple):
@@ -97,16 +97,28 @@ def clamp(row: Row, numbers: Array) -> Array:
 
 def active(layout: Layout, numbers: Array) -> Array:
     """Which knobs exist at `numbers`: those whose parents exist and have a value they ask for."""
-    conditional = [position for position, slot in enumerate(layout) if slot.when]
-    if not conditional:
+    conditions = list(dict.fromkeys(condition for slot in layout for condition in slot.when))
+    if not conditions:
         return jnp.ones(numbers.shape, bool)
-    needs: list[frozenset[tuple[int, tuple[float, ...]]]] = []  # with the ancestors' conditions
-    for slot in layout:
-        needs.append(frozenset(slot.when).union(*(needs[parent] for parent, _ in slot.when)))
-    conditions = sorted(frozenset().union(*needs))
-    width = max(len(allowed) for _, allowed in conditions)
-    allowed = np.array([np.resize(allowed, width) for _, allowed in conditions])
-    parents = np.array([parent for parent, _ in conditions])
-    broken = (numbers[..., parents, None] != allowed).all(axis=-1)  # [..., conditions]
-    needed = np.array([[condition in need for condition in conditions] for need in needs])
+    column = {condition: at for at, condition in enumerate(conditions)}
+    needed = np.zeros((len(layout), len(conditions)), bool)  # with the ancestors' conditions
+    for position, slot in enumerate(layout):
+        for parent, allowed in slot.when:
+            needed[position] |= needed[parent]
+            needed[position, column[parent, allowed]] = True
+    broken = ~_met(conditions, numbers)  # [..., conditions]
     return ~(broken[..., None, :] & needed).any(axis=-1)
+
+
+def _met(conditions: list[Condition], numbers: Array) -> Array:
+    """`[..., conditions]`: whether each lists its parent's number. A long list is bisected."""
+    parents, lists = zip(*conditions, strict=True)
+    lengths = np.array([len(allowed) for allowed in lists], np.int32)
+    ends = lengths.cumsum(dtype=np.int32)
+    allowed = jnp.asarray(np.concatenate(lists))
+    number = numbers[..., np.array(parents)]
+    at = jnp.asarray(ends - lengths)
+    for bit in reversed(range(int(lengths.max() - 1).bit_length())):
+        further = jnp.minimum(at + 2**bit, ends - 1)
+        at = jnp.where(arrays.look_up(allowed, further) <= number, further, at)
+    return arrays.look_up(allowed, at) == number

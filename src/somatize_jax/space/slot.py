@@ -1,9 +1,13 @@
-"""The part of a knob that fixes a kernel's shape, and so is static: all but its bounds."""
+"""The part of a knob that fixes a kernel's shape, and so is static: all but its bounds.
 
+A `Layout` is the slots of a whole space. Two spaces with one layout share their compiled kernels.
+"""
+
+import bisect
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any, Literal
+from typing import Any, Literal, SupportsFloat
 
 import numpy as np
 
@@ -13,19 +17,28 @@ from somatize_jax.errors import SpaceError
 
 Kind = Literal["real", "int", "choice"]
 Scale = Literal["linear", "log", "reverse_log"]
+Option = str | int | float | bool | tuple["Option", ...] | None
 Condition = tuple[int, tuple[float, ...]]
-"""The position of a parent knob, and the numbers of it for which its child is active."""
+"""The position of a parent knob, and the ascending numbers of it for which its child is active."""
 
 
-class Value:
+class _Ascending(tuple[float, ...]):
+    """A condition's numbers. There may be thousands, so `in` bisects."""
+
+    def __contains__(self, number: SupportsFloat) -> bool:  # type: ignore[override]
+        at = bisect.bisect_left(self, float(number))
+        return at < len(self) and self[at] == number
+
+
+class PickledByFields:
     """A dataclass that pickles as its fields, so that what it has cached changes no hash of it."""
 
-    def __reduce__(self: Any) -> tuple[Any, ...]:
+    def __reduce__(self: Any) -> tuple[type, tuple[object, ...]]:
         return type(self), tuple(getattr(self, field.name) for field in dataclasses.fields(self))
 
 
 @dataclasses.dataclass(frozen=True)
-class Slot(Value):
+class Slot(PickledByFields):
     """A knob's name and kind.
 
     Kernels hold each value as a float64, called its number: a real or an int is itself, and an
@@ -37,10 +50,13 @@ class Slot(Value):
     scale: Scale = "linear"
     stepped: bool = False
     wide: bool = False  # an int whose range does not fit in int32
-    options: tuple[Any, ...] = dataclasses.field(default=(), compare=False)
+    options: tuple[Option, ...] = dataclasses.field(default=(), compare=False)
     # Options compare by their names, which tell 1 from 1.0 and True.
     option_names: tuple[str, ...] = ()
     when: tuple[Condition, ...] = ()
+
+    def __post_init__(self) -> None:
+        vars(self)["when"] = tuple((parent, _Ascending(allowed)) for parent, allowed in self.when)
 
     @property
     def discrete(self) -> bool:
@@ -72,10 +88,9 @@ class Slot(Value):
         if self.kind == "real" or float in types:
             return x64.widest(float)
         dtype = x64.widest(int)
-        bits = np.iinfo(dtype)
-        if (self.wide and bits.bits < 64) or not all(
-            bits.min <= o <= bits.max for o in self.options
-        ):
+        info = np.iinfo(dtype)
+        options_fit = all(option in range(info.min, info.max + 1) for option in self.options)
+        if not options_fit or (self.wide and info.bits < 64):
             raise SpaceError(
                 f"knob {self.name!r} has values that do not fit in {dtype}. "
                 "Turn on jax_enable_x64, or read whole points with point(i) or ask."
@@ -119,9 +134,9 @@ class Layout:
         longer = Layout(self.slots + tuple(slots))
         if len(longer) > limits.KNOBS:
             raise SpaceError(f"a space holds at most {limits.KNOBS:,} knobs, not {len(longer):,}.")
-        vars(longer)["positions"] = positions = self.positions.copy()
+        longer.positions = self.positions.copy()  # or declaring a space would take quadratic time
         for position, slot in enumerate(slots, len(self)):
-            if positions.setdefault(slot.name, position) != position:
+            if longer.positions.setdefault(slot.name, position) != position:
                 raise SpaceError(f"there are two knobs named {slot.name!r}. Rename one.")
         return longer
 

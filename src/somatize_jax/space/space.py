@@ -1,4 +1,4 @@
-"""The knobs, in the order that they were declared."""
+"""`Space`: the knobs in the order of their declaration, and the points that can be made of them."""
 
 from __future__ import annotations
 
@@ -7,38 +7,44 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any
+from typing import TypeVar
 
 import jax
 
 from somatize_jax import x64
-from somatize_jax._util import notation
+from somatize_jax._util import checks, notation
 from somatize_jax.errors import ReadError, SpaceError
-from somatize_jax.space.knob import Knob, Row, listed, ranged
+from somatize_jax.space.knob import Knob, Row, at_most, listed, ranged
 from somatize_jax.space.point import Point
 from somatize_jax.space.slot import Condition, Layout, Scale
 
-When = Mapping[str, Any]
-_NO_DEFAULT: Any = object()  # None is an option like any other
+T = TypeVar("T")
+When = Mapping[str, object]
+MAX_CONDITION_VALUES = 2**16  # that all the conditions of one space list between them
+_NO_DEFAULT = object()  # None is an option like any other
 
 
-@jax.tree_util.register_pytree_node_class
 class Space:
-    """What a search may try. Every method gives a new space, and bounds are its only leaf.
+    """What a search may try: a list of knobs, each of which is one hyperparameter.
 
-    >>> space = Space().real("lr", 1e-5, 1e-1, log=True).choice("opt", ["adam", "sgd"])
-    >>> space = space.real("momentum", 0, 0.99, when={"opt": ["sgd"]})
-    >>> print(space)
-    lr        real    0.00001 to 0.1, log
-    opt       choice  adam, sgd
-    momentum  real    0 to 0.99, when opt is sgd
-    >>> space.read("opt=adam, lr=1e-3")
-    Point({'lr': 0.001, 'opt': 'adam'})
+    Start from `Space()`, and add knobs with `real`, `int` and `choice`. Every method gives a new
+    space. A space is a pytree whose only leaf is its bounds, so new bounds compile nothing.
+
+    Args:
+        knobs: The knobs of another space. Leave it out to start an empty one.
+
+    Examples:
+        >>> space = Space().real("lr", 1e-5, 1e-1, log=True).choice("opt", ["adam", "sgd"])
+        >>> space = space.real("momentum", 0, 0.99, when={"opt": ["sgd"]})
+        >>> print(space)
+        lr        real    0.00001 to 0.1, log
+        opt       choice  adam, sgd
+        momentum  real    0 to 0.99, when opt is sgd
     """
 
     def __init__(self, knobs: Iterable[Knob] = ()) -> None:
-        vars(self)["knobs"] = knobs = tuple(knobs)
-        self.layout = Layout(()).extended([knob.slot for knob in knobs])
+        self.knobs = tuple(knobs)
+        self.layout = Layout(()).extended([knob.slot for knob in self.knobs])
 
     def real(
         self,
@@ -50,9 +56,32 @@ class Space:
         scale: Scale | None = None,
         step: float | None = None,
         when: When | None = None,
-        default: Any = _NO_DEFAULT,
+        default: object = _NO_DEFAULT,
     ) -> Space:
-        """Add a float from `low` to `high`. `log=True` is short for `scale="log"`."""
+        """Add a knob that takes floats.
+
+        Args:
+            name: The knob's name.
+            low: Its least value.
+            high: Its greatest value. If that is `low`, the knob is a constant.
+            log: Short for `scale="log"`.
+            scale: `"linear"` (the default), `"log"` (dense near `low`) or `"reverse_log"` (dense
+                near `high`). The last two need `low > 0`.
+            step: Take only `low`, `low + step` and so on. It needs a linear scale.
+            when: Makes the knob conditional. It maps earlier knobs to a value or a list of values,
+                and this knob exists only where each of them has one of those.
+            default: The value that `point` and `read` use when the knob is left out.
+
+        Returns:
+            A new space, with the knob at its end.
+
+        Raises:
+            SpaceError: If the name is taken, or the arguments do not describe a knob.
+
+        Examples:
+            >>> print(Space().real("drop", 0.1, 0.7, step=0.2))
+            drop  real    0.1 to 0.7 by 0.2
+        """
         return self._add(ranged(name, "real", low, high, log, scale, step), when, default)
 
     def int(
@@ -65,24 +94,80 @@ class Space:
         scale: Scale | None = None,
         step: builtins.int | None = None,
         when: When | None = None,
-        default: Any = _NO_DEFAULT,
+        default: object = _NO_DEFAULT,
     ) -> Space:
-        """Add a whole number from `low` to `high`, both included."""
+        """Add a knob that takes whole numbers.
+
+        Args:
+            name: The knob's name.
+            low: Its least value.
+            high: Its greatest value, which is included.
+            log: Short for `scale="log"`.
+            scale: `"linear"` (the default), `"log"` (dense near `low`) or `"reverse_log"` (dense
+                near `high`). The last two need `low > 0`.
+            step: Take only `low`, `low + step` and so on. It needs a linear scale.
+            when: Makes the knob conditional. It maps earlier knobs to a value or a list of values,
+                and this knob exists only where each of them has one of those.
+            default: The value that `point` and `read` use when the knob is left out.
+
+        Returns:
+            A new space, with the knob at its end.
+
+        Raises:
+            SpaceError: If the name is taken, or the arguments do not describe a knob.
+
+        Examples:
+            >>> print(Space().int("batch", 16, 512, log=True))
+            batch  int     16 to 512, log
+        """
         return self._add(ranged(name, "int", low, high, log, scale, step), when, default)
 
     def choice(
         self,
         name: str,
-        options: Iterable[Any],
+        options: Iterable[object],
         *,
         when: When | None = None,
-        default: Any = _NO_DEFAULT,
+        default: object = _NO_DEFAULT,
     ) -> Space:
-        """Add one of `options`: each a str, int, float, bool, None or a tuple of them."""
+        """Add a knob that takes one of a list of options.
+
+        Args:
+            name: The knob's name.
+            options: Each is a str, int, float, bool, None or a tuple of them.
+            when: Makes the knob conditional. It maps earlier knobs to a value or a list of values,
+                and this knob exists only where each of them has one of those.
+            default: The value that `point` and `read` use when the knob is left out.
+
+        Returns:
+            A new space, with the knob at its end.
+
+        Raises:
+            SpaceError: If the name is taken, or the options are unordered, repeated, of another
+                type, or not from 1 to 2^20 in number.
+
+        Examples:
+            >>> print(Space().choice("opt", ["adam", "sgd"], default="adam"))
+            opt  choice  adam, sgd (default adam)
+        """
         return self._add(listed(name, options), when, default)
 
-    def freeze(self, values: Mapping[str, Any]) -> Space:
-        """Hold some knobs at fixed values. They stay in every point, and no other draw moves."""
+    def freeze(self, values: Mapping[str, object]) -> Space:
+        """Hold some knobs at fixed values. They stay in every point, and no other draw moves.
+
+        Args:
+            values: The value for each knob to hold, by its name.
+
+        Returns:
+            A new space.
+
+        Raises:
+            SpaceError: If there is no such knob, or it cannot take that value.
+
+        Examples:
+            >>> print(Space().int("depth", 1, 8).freeze({"depth": 3}))
+            depth  int     3
+        """
         knobs = list(self.knobs)
         for knob, value in values.items():
             position = self.layout.position(knob)
@@ -90,33 +175,87 @@ class Space:
         return Space(knobs)
 
     def merge(self, other: Space, prefix: str | None = None) -> Space:
-        """These knobs and then those of `other`, renamed to `prefix.name` if there is a prefix."""
+        """Append the knobs of another space.
+
+        Args:
+            other: The other space.
+            prefix: If given, each of its knobs is renamed to `prefix.name`.
+
+        Returns:
+            A new space.
+
+        Raises:
+            SpaceError: If two knobs would have one name, or the space would be too large.
+
+        Examples:
+            >>> Space().int("depth", 1, 8).merge(Space().real("C", 0, 1), prefix="svm").names()
+            ['depth', 'svm.C']
+        """
 
         def moved(knob: Knob) -> Knob:
             when = tuple((parent + len(self), allowed) for parent, allowed in knob.slot.when)
             full = f"{prefix}.{knob.slot.name}" if prefix else knob.slot.name
-            return _with_slot(knob, name=full, when=when)
+            return _with_slot(knob, full, when)
 
         return self._extended(*map(moved, other.knobs))
 
     def names(self) -> list[str]:
-        """The knobs' names, in order."""
+        """List the knobs.
+
+        Returns:
+            Their names, in the order in which they were declared.
+
+        Examples:
+            >>> Space().real("lr", 0, 1).int("depth", 1, 8).names()
+            ['lr', 'depth']
+        """
         return list(self.layout.positions)
 
-    def point(self, values: Mapping[str, Any]) -> Point:
-        """The point with these values. A knob that has a default or is constant may be left out."""
+    def point(self, values: Mapping[str, object]) -> Point:
+        """Make a point from values of your own.
+
+        Args:
+            values: Each active knob's value, by its name. A knob that has a default or is constant
+                may be left out.
+
+        Returns:
+            The point.
+
+        Raises:
+            SpaceError: If a knob is unknown, missing or inactive, or cannot take its value.
+
+        Examples:
+            >>> Space().real("lr", 0, 1).int("depth", 1, 8, default=3).point({"lr": 0.5})
+            Point({'lr': 0.5, 'depth': 3})
+        """
         if not isinstance(values, Mapping):
             raise SpaceError(f"a point is a mapping from names to values, not {values!r}.")
         return self._point(values, Knob.number)
 
     def read(self, text: str) -> Point:
-        """The point that `text` is the name of."""
+        """Make a point again from its name.
+
+        Args:
+            text: `name=value` pairs between commas, in any order, as `str(point)` gives them.
+
+        Returns:
+            The point.
+
+        Raises:
+            ReadError: If the text is not the name of a point of this space.
+
+        Examples:
+            >>> Space().real("lr", 0, 1).choice("opt", ["adam", "sgd"]).read("opt=sgd, lr=1e-3")
+            Point({'lr': 0.001, 'opt': 'sgd'})
+        """
         fields: dict[str, str] = {}
         for field in filter(str.strip, notation.split(text, ",")):
             sides = [side.strip() for side in notation.split(field, "=")]
             if len(sides) != 2:
                 raise ReadError(f"{field.strip()!r} is not of the form name=value.")
-            knob = knob if isinstance(knob := notation.read(sides[0]), str) else sides[0]
+            knob = notation.read(sides[0])
+            if not isinstance(knob, str):  # a name such as 1 or None, written without its quotes
+                knob = sides[0]
             if knob in fields:
                 raise ReadError(f"knob {knob!r} is given twice.")
             fields[knob] = sides[1]
@@ -134,17 +273,16 @@ class Space:
     def __hash__(self) -> builtins.int:
         return self._hash
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Space, (self.knobs,)
 
     def __repr__(self) -> str:
         names = [notation.write(slot.name) for slot in self.layout]
         width = max(map(len, names), default=0)
-        lines = [
-            f"{text:{width}}  {knob.slot.kind:6}  {knob}"
-            + f", when {self._describe(knob.slot.when)}" * bool(knob.slot.when)
-            for text, knob in zip(names, self.knobs, strict=True)
-        ]
+        lines = []
+        for name, knob in zip(names, self.knobs, strict=True):
+            when = f", when {self._describe(knob.slot.when)}" if knob.slot.when else ""
+            lines.append(f"{name:{width}}  {knob.slot.kind:6}  {knob}{when}")
         return "\n".join(lines) or "Space()"
 
     @functools.cached_property
@@ -163,40 +301,42 @@ class Space:
             for slot, row in zip(self.layout, rows, strict=True)
         )
 
-    def tree_flatten(self) -> tuple[tuple[x64.Pairs], Layout]:
-        """The pytree protocol."""
+    def _flatten(self) -> tuple[tuple[x64.Pairs], Layout]:
         return (self.table,), self.layout
 
     @classmethod
-    def tree_unflatten(cls, layout: Layout, leaves: tuple[x64.Pairs]) -> Space:
-        """The pytree protocol."""
+    def _unflatten(cls, layout: Layout, leaves: tuple[x64.Pairs]) -> Space:
         self = object.__new__(cls)
-        vars(self).update(layout=layout, table=leaves[0])
+        self.layout, self.table = layout, leaves[0]
         return self
 
     @functools.cached_property
     def _hash(self) -> builtins.int:
         return hash(self.knobs)
 
-    def _add(self, knob: Knob, when: When | None, default: Any) -> Space:
+    def _add(self, knob: Knob, when: When | None, default: object) -> Space:
         child = knob.slot.name
         if not isinstance(child, str) or not child:
             raise SpaceError(f"a knob's name is a string that is not empty, not {child!r}.")
         if not isinstance(when, Mapping | None):
             raise SpaceError(f"when= of knob {child!r} maps a parent to its values, not {when!r}.")
         conditions = sorted(self._condition(child, *item) for item in (when or {}).items())
-        if conditions or type(child) is not str:
-            knob = _with_slot(knob, name=str(child), when=tuple(conditions))
+        if conditions or type(child) is not str:  # numpy's strings, for one, are a subclass
+            knob = _with_slot(knob, str(child), tuple(conditions))
         return self._extended(knob if default is _NO_DEFAULT else knob.with_default(default))
 
     def _extended(self, *knobs: Knob) -> Space:
         """These knobs and some more, without looking at each of the old ones again."""
         space = object.__new__(Space)
-        layout = self.layout.extended([knob.slot for knob in knobs])
-        vars(space).update(knobs=self.knobs + knobs, layout=layout)
+        space.layout = self.layout.extended([knob.slot for knob in knobs])
+        space.knobs = self.knobs + knobs
+        if any(knob.slot.when for knob in knobs):
+            count = sum(len(allowed) for slot in space.layout for _, allowed in slot.when)
+            if count > MAX_CONDITION_VALUES:
+                raise _too_many_values(f"this space's would list {count:,}")
         return space
 
-    def _condition(self, child: str, parent: str, values: Any) -> Condition:
+    def _condition(self, child: str, parent: str, values: object) -> Condition:
         if parent not in self.layout.positions:
             raise SpaceError(f"knob {child!r} depends on {parent!r}, which must be declared first.")
         position = self.layout.position(parent)
@@ -206,10 +346,12 @@ class Space:
                 f"knob {child!r} depends on the real {parent!r}, which never hits a given value. "
                 "Give it a step, or make it a choice."
             )
-        single = isinstance(values, str) or not isinstance(values, Iterable)
-        if single or (isinstance(values, tuple) and values in knob.slot.options):
+        values = checks.plain(values)
+        is_option = isinstance(values, tuple) and values in knob.slot.options
+        if is_option or isinstance(values, str) or not isinstance(values, Iterable):
             values = [values]
-        if not (allowed := sorted(set(map(knob.number, values)))):
+        allowed = sorted(set(map(knob.number, condition_values(parent, values))))
+        if not allowed:
             raise SpaceError(f"knob {child!r} lists no value of {parent!r}, so is never active.")
         return position, tuple(allowed)
 
@@ -220,9 +362,9 @@ class Space:
             for parent, allowed in when
         )
 
-    def _point(self, given: Mapping[str, Any], number: Callable[[Knob, Any], float]) -> Point:
-        for unknown in given.keys() - self.layout.positions.keys():
-            self.layout.position(unknown)
+    def _point(self, given: Mapping[str, T], number: Callable[[Knob, T], float]) -> Point:
+        for name in given:
+            self.layout.position(name)  # raises if there is no such knob
         numbers: list[float] = []
         for knob in self.knobs:
             slot = knob.slot
@@ -242,5 +384,23 @@ class Space:
         return Point(self.layout, numbers)
 
 
-def _with_slot(knob: Knob, **changes: Any) -> Knob:
-    return dataclasses.replace(knob, slot=dataclasses.replace(knob.slot, **changes))
+jax.tree_util.register_pytree_node(Space, Space._flatten, Space._unflatten)
+
+
+def condition_values(parent: str, values: Iterable[object]) -> list[object]:
+    """The values that a `when=` gives for a parent, unless there are too many to list."""
+    taken = at_most(MAX_CONDITION_VALUES, values)
+    if taken is None:
+        raise _too_many_values(f"when= lists more than that for {parent!r}")
+    return taken
+
+
+def _too_many_values(fact: str) -> SpaceError:
+    return SpaceError(
+        f"a space's conditions may list {MAX_CONDITION_VALUES:,} values in all, and {fact}. "
+        "Give the parent a coarser step, or make the knob depend on a choice."
+    )
+
+
+def _with_slot(knob: Knob, name: str, when: tuple[Condition, ...]) -> Knob:
+    return dataclasses.replace(knob, slot=dataclasses.replace(knob.slot, name=name, when=when))

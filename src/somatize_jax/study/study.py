@@ -221,7 +221,7 @@ class Study(Results):
             raise StudyError("run fits a graph. Make the study with graph=, or call optimize.")
         functions = {name: (metrics or {}).get(name) for name in self.objectives.names}
         return self.optimize(
-            self.graph.objective(train, eval, functions, self._clerk.herald), **settings
+            self.graph._objective(train, eval, functions, self._clerk.herald), **settings
         )
 
     def add(
