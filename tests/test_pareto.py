@@ -78,5 +78,7 @@ def test_the_measures_work_under_jit_and_vmap_and_lower_for_accelerators(objecti
 def test_scores_must_match_the_goals():
     with pytest.raises(ScoreError, match=r"\[points, 3\], not \(4, 2\)"):
         pareto.ranks(np.zeros((4, 2)), ["min"] * 3)
+    with pytest.raises(ScoreError, match=r"\[points, 2\], not \(2, 4\)"):
+        pareto.front(np.zeros((2, 4)), ["min"] * 2)
     with pytest.raises(ScoreError, match="reference"):
         pareto.hypervolume(np.zeros((4, 2)), [1], ["min"] * 2)

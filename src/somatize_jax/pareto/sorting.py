@@ -100,14 +100,11 @@ def crowding(losses: Array, fronts: Array) -> Array:
         values, finite = loss[order], jnp.isfinite(loss[order])
         lowest = jnp.full(count + 1, jnp.inf).at[front].min(jnp.where(finite, values, jnp.inf))
         highest = jnp.full(count + 1, -jnp.inf).at[front].max(jnp.where(finite, values, -jnp.inf))
-        span, before, after = (highest - lowest)[front], jnp.roll(values, 1), jnp.roll(values, -1)
+        span = (highest - lowest)[front]
+        before, after = jnp.roll(values, 1), jnp.roll(values, -1)
         room = jnp.where(after > before, (after - before) / jnp.where(span > 0, span, 1), 0)
-        end = (
-            (front != jnp.roll(front, 1))
-            | (front != jnp.roll(front, -1))
-            | (index == 0)
-            | (index == count - 1)
-        )
-        return total.at[order].add(jnp.where(end, jnp.inf, room)), None
+        first = (front != jnp.roll(front, 1)) | (index == 0)
+        last = (front != jnp.roll(front, -1)) | (index == count - 1)
+        return total.at[order].add(jnp.where(first | last, jnp.inf, room)), None
 
     return jnp.where(fronts < count, lax.scan(add, jnp.zeros(count), losses)[0], 0)
