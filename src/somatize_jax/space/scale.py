@@ -101,13 +101,14 @@ def active(layout: Layout, numbers: Array) -> Array:
     if not conditions:
         return jnp.ones(numbers.shape, bool)
     column = {condition: at for at, condition in enumerate(conditions)}
-    needed = np.zeros((len(layout), len(conditions)), bool)  # with the ancestors' conditions
-    for position, slot in enumerate(layout):
-        for parent, allowed in slot.when:
-            needed[position] |= needed[parent]
-            needed[position, column[parent, allowed]] = True
-    broken = ~_met(conditions, numbers)  # [..., conditions]
-    return ~(broken[..., None, :] & needed).any(axis=-1)
+    needs: list[set[int]] = []  # each knob's conditions, and its ancestors'
+    for slot in layout:
+        own = {column[condition] for condition in slot.when}
+        needs.append(own.union(*(needs[parent] for parent, _ in slot.when)))
+    most = max(map(len, needs))
+    needed = np.array([np.resize(sorted(need or {0}), most) for need in needs])  # [knobs, most]
+    unconditional = np.array([not need for need in needs])
+    return _met(conditions, numbers)[..., needed].all(axis=-1) | unconditional
 
 
 def _met(conditions: list[Condition], numbers: Array) -> Array:
