@@ -55,7 +55,7 @@ def stratified_grouped(k, classes, groups):
     sizes = collections.Counter(groups)
     has = {g: {c for c, its in zip(classes, groups, strict=True) if its == g} for g in sizes}
     weight = {(f, c): 1 for f in range(k) for c in sorted(set(classes))}
-    move, fewest, last = 0, math.inf, None
+    move, fewest, moved_at = 0, math.inf, dict.fromkeys(sizes, -2)
     while True:
         holders = collections.Counter((fold_of[g], c) for g in has for c in has[g])
         holes = [pair for pair in weight if not holders[pair]]
@@ -74,10 +74,10 @@ def stratified_grouped(k, classes, groups):
             g = members[(64 * move + i) % len(members)]
             opened = sum(weight[fold_of[g], c] for c in has[g] if holders[fold_of[g], c] == 1)
             closed = sum(weight[target, c] for c in has[g] if not holders[target, c])
-            if g != last:
-                offers.append((opened - closed, sizes[g], i, g))
-        last = min(offers)[-1]
-        fold_of[last] = target
+            if moved_at[g] != move - 1:
+                offers.append((opened - closed, moved_at[g], sizes[g], i, g))
+        chosen = min(offers)[-1]
+        fold_of[chosen], moved_at[chosen] = target, move
         move += 1
 
 

@@ -75,7 +75,7 @@ class _Search(NamedTuple):
     held: Array  # [k, classes]: the samples of each class in each fold
     weights: Array  # [k, classes]: 1, and 1 more for each move at which it was a hole
     moves: Array
-    last_moved: Array  # the group, which may not move twice in a row
+    moved_at: Array  # [groups]: the last move that moved each, or -2
     fewest_holes: Array
     deadline: Array  # the move at which to give up
 
@@ -113,9 +113,10 @@ def _repair(contents: Array, folds: Array, held: Array, wanted: Array) -> tuple[
         opened = jnp.where(is_last, arrays.look_up(weights, source), 0)
         closed = arrays.look_up(hole_weights, target)
         cost = jnp.where(content > 0, opened - closed, 0).sum(axis=1, dtype=jnp.int64)
-        cost = jnp.where(candidates == search.last_moved, arrays.LAST, cost)
-        sizes = content.sum(axis=1, dtype=jnp.int32)
-        best = arrays.first_lowest(jnp.where(cost == cost.min(), sizes, limits.SAMPLES))
+        moved_at = arrays.look_up(search.moved_at, candidates)
+        cost = jnp.where(moved_at == search.moves - 1, arrays.LAST, cost)  # never twice in a row
+        oldest_then_smallest = moved_at.astype(jnp.int64) * 2**32 + content.sum(axis=1)
+        best = arrays.first_lowest(jnp.where(cost == cost.min(), oldest_then_smallest, arrays.LAST))
 
         moved = arrays.look_up(candidates, best)
         sign = (fold == target).astype(jnp.int32) - (fold == arrays.look_up(source, best))
@@ -127,7 +128,7 @@ def _repair(contents: Array, folds: Array, held: Array, wanted: Array) -> tuple[
             held=held,
             weights=weights,
             moves=moves,
-            last_moved=moved,
+            moved_at=arrays.put(search.moved_at, moved, search.moves),
             fewest_holes=jnp.minimum(count, search.fewest_holes),
             deadline=jnp.where(count < search.fewest_holes, moves + _PATIENCE, search.deadline),
         )
@@ -136,8 +137,9 @@ def _repair(contents: Array, folds: Array, held: Array, wanted: Array) -> tuple[
         return (search.fewest_holes > 0) & (search.moves < search.deadline)
 
     count = holes_of(held).sum(dtype=jnp.int32)
+    never = jnp.full_like(folds, -2)
     start = _Search(
-        folds, held, jnp.ones_like(held), jnp.int32(0), jnp.int32(-1), count, jnp.int32(_PATIENCE)
+        folds, held, jnp.ones_like(held), jnp.int32(0), never, count, jnp.int32(_PATIENCE)
     )
     end = lax.while_loop(unfinished, move, start)
     return end.folds, end.held
