@@ -6,20 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax import limits, x64
+from somatize_jax import limits
 from somatize_jax import sampler as samplers
 from somatize_jax._sweep.ledger import Ledger
 from somatize_jax.errors import SweepError
 from somatize_jax.sampler.base import searchable
-from somatize_jax.sampler.generational import Generational
 from somatize_jax.sampler.history import History
 from somatize_jax.space import Point, Space
-from somatize_jax.space.points import masked
 from somatize_jax.state import State
 from somatize_jax.trials import rules
 from somatize_jax.trials.lessons import Lessons
-
-_AT_ONCE = 2**17  # values
 
 
 class Source:
@@ -28,7 +24,7 @@ class Source:
     def __init__(self, sampler: Any, space: Space, n_trials: int | None) -> None:
         self.space, self.sampler, self._listed = searchable(space), sampler, None
         self._lessons: Lessons | None = None
-        self.generation = sampler.generation(space) if isinstance(sampler, Generational) else None
+        self.generation = sampler._wave_size(space) if isinstance(sampler, samplers.Base) else None
         """The size of wave that suits the sampler, if one does."""
         if hasattr(sampler, "ask") and not isinstance(sampler, type):
             self.count = rules.trial_count(sampler, space, n_trials, limits.TRIALS)
@@ -56,21 +52,12 @@ class Source:
             return self._listed[trials.start : trials.stop]
         if not isinstance(self.sampler, samplers.Base):
             return self._numbers(self._ask_each(trials, ledger))
-        if self.guided:
-            return masked(self.sampler.ask_many(self.space, trials, self._history(ledger)).drawn)
-        size = min(limits.capacity(len(trials), 64), max(64, _AT_ONCE // len(self.space)))
-        index = np.arange(size, dtype=np.uint32)
-        kernel = (
-            samplers.base.rows.on_host_unoptimized
-            if size >= len(trials)
-            else samplers.base.rows.on_host
-        )
-        parts = [kernel(self.sampler, self.space, index + start, None) for start in trials[::size]]
-        return np.concatenate(list(map(x64.from_pairs, parts)))[: len(trials)]
+        history = self._history(ledger) if self.guided else None
+        return self.sampler._ask_numbers(self.space, trials, history)
 
     def _history(self, ledger: Ledger) -> History:
         if self._lessons is None:
-            room = limits.capacity(self.count) if self.sampler.least_capacity > 1 else None
+            room = self.sampler._history_capacity(self.count)
             empty = History.empty(self.space, room, len(ledger.objectives.names))
             self._lessons = Lessons(empty, ledger.rules.budget, ledger.steps)
         return self._lessons.learn(ledger.ended)

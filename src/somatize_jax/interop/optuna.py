@@ -1,11 +1,12 @@
-"""Our samplers inside Optuna."""
+"""Our samplers inside an Optuna study, which is read into a `History` for each proposal."""
 
-import functools
+from __future__ import annotations
+
 import operator
 import threading
 import zlib
-from collections.abc import Callable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -15,93 +16,213 @@ from somatize_jax.goal import agree, read_goals
 from somatize_jax.interop.distributions import ENDED, STATES, THEIRS, with_knob
 from somatize_jax.sampler import Sampler
 from somatize_jax.sampler.history import History
-from somatize_jax.space import Points, Space
+from somatize_jax.space import Space
+
+if TYPE_CHECKING:
+    from optuna import Study
+    from optuna.distributions import BaseDistribution
+    from optuna.samplers import BaseSampler
+    from optuna.trial import FrozenTrial
+
+    Distributions = dict[str, BaseDistribution]
+else:
+    BaseSampler = need("optuna.samplers", "optuna").BaseSampler
+
+_SUMMARIES = 64  # that one sampler keeps
 
 T = TypeVar("T")
-_BaseSampler: Any = need("optuna.samplers", "optuna").BaseSampler
-_LAST = threading.local()
 
 
-class OptunaSampler(_BaseSampler):  # type: ignore[misc]
-    """One of our samplers as an Optuna study's. The default is `auto`, with the study's directions.
+class OptunaSampler(BaseSampler):
+    """One of our samplers as the sampler of an Optuna study.
 
     The parameters that every completed trial has are chosen together. Any other is chosen on its
-    own, from the trials that have it.
+    own, from the trials that have it. An instance can be pickled, and shared between threads and
+    studies.
+
+    Args:
+        sampler: The sampler to use. The default is `Sampler.auto`, with the study's directions.
+
+    Examples:
+        >>> import optuna
+        >>> from somatize_jax import OptunaSampler, Sampler
+        >>> study = optuna.create_study(sampler=OptunaSampler(Sampler.tpe("min")))
+        >>> study.optimize(lambda trial: trial.suggest_float("x", -1, 1) ** 2, n_trials=30)
+        >>> study.best_value < 0.01
+        True
     """
 
     def __init__(self, sampler: samplers.Base | None = None) -> None:
         self._sampler = sampler
+        self._summaries = _Summaries()
 
-    def infer_relative_search_space(self, study: Any, trial: Any) -> dict[str, Any]:
-        """Optuna's protocol."""
+    def infer_relative_search_space(self, study: Study, trial: FrozenTrial) -> Distributions:
+        """The parameters to choose together. Optuna calls this.
+
+        Args:
+            study: The study.
+            trial: The trial that is starting.
+
+        Returns:
+            Those that every completed trial has. Until one completes, those of any ended trial.
+        """
         completed = study.get_trials(deepcopy=False, states=(THEIRS.COMPLETE,))
-        shared = _folded(None, completed, _shared, None) or {}
-        return {knob: found for knob, found in sorted(shared.items()) if not found.single()}
+        if completed:
+            key, first = study.study_name, completed[0].distributions
+            shared = self._summaries.fold(key, completed, _intersect, lambda: first)
+        else:
+            shared = {}
+            for ended in study.get_trials(deepcopy=False, states=ENDED):
+                shared |= ended.distributions
+        return {name: shared[name] for name in sorted(shared) if not shared[name].single()}
 
     def sample_relative(
-        self, study: Any, trial: Any, search_space: dict[str, Any]
+        self, study: Study, trial: FrozenTrial, search_space: Distributions
     ) -> dict[str, Any]:
-        """Optuna's protocol."""
+        """Choose several parameters together. Optuna calls this.
+
+        Args:
+            study: The study.
+            trial: The trial that is starting.
+            search_space: What `infer_relative_search_space` returned.
+
+        Returns:
+            A value for each parameter.
+
+        Raises:
+            GoalError: If the sampler's goal is not the study's direction.
+        """
         return self._ask(study, trial.number, search_space) if search_space else {}
 
     def sample_independent(
-        self, study: Any, trial: Any, param_name: str, param_distribution: Any
+        self,
+        study: Study,
+        trial: FrozenTrial,
+        param_name: str,
+        param_distribution: BaseDistribution,
     ) -> Any:
-        """Optuna's protocol."""
+        """Choose one parameter on its own. Optuna calls this.
+
+        Args:
+            study: The study.
+            trial: The trial that asks for the parameter.
+            param_name: The parameter's name.
+            param_distribution: The values that it can take.
+
+        Returns:
+            Its value.
+
+        Raises:
+            GoalError: If the sampler's goal is not the study's direction.
+        """
         # Each parameter takes its own part of the sequence, or they would all move together.
         index = (trial.number + zlib.crc32(param_name.encode())) % 2**32
         return self._ask(study, index, {param_name: param_distribution})[param_name]
 
-    def _ask(self, study: Any, index: int, found: dict[str, Any]) -> dict[str, Any]:
+    def _ask(self, study: Study, index: int, distributions: Distributions) -> dict[str, Any]:
         goals = read_goals([direction.name for direction in study.directions])
         sampler = self._sampler or Sampler.auto(goals)
         agree(goals, sampler)
-        empty = _empty(tuple(found.values()), len(study.directions))
-        add, ended = functools.partial(_added, found), study.get_trials(False, ENDED)
-        history = _folded((tuple(found), empty), ended, add, empty)
-        history = add(history, study.get_trials(False, (THEIRS.RUNNING,)))
-        point = sampler.ask(empty.space, index, history) or Sampler.random().ask(empty.space, index)
+        history = self._history(study, distributions)
+        point = sampler.ask(history.space, index, history)
+        if point is None:  # a grid has run out
+            point = Sampler.random().ask(history.space, index)
         assert point is not None
-        return {k: found[k].to_external_repr(x) for k, x in zip(found, point.numbers, strict=True)}
+        chosen = zip(distributions.items(), point.numbers, strict=True)
+        return {name: own.to_external_repr(number) for (name, own), number in chosen}
+
+    def _history(self, study: Study, distributions: Distributions) -> History:
+        """The trials in the order in which they ended, so that it only grows; then the running."""
+        objectives = len(study.directions)
+
+        def empty() -> History:
+            space = Space()  # knobs are named by position, so alike spaces share compiled code
+            for position, distribution in enumerate(distributions.values()):
+                space = with_knob(space, str(position), [distribution])
+            return History.empty(space, objectives=objectives)
+
+        def extend(history: History, trials: list[FrozenTrial]) -> History:
+            return _extend(history, trials, distributions, objectives)
+
+        trials = study.get_trials(deepcopy=False, states=(*ENDED, THEIRS.RUNNING))
+        ended = [trial for trial in trials if trial.state != THEIRS.RUNNING]
+        ended.sort(key=operator.attrgetter("datetime_complete"))
+        key = study.study_name, objectives, tuple(distributions.items())
+        history = self._summaries.fold(key, ended, extend, empty)
+        return extend(history, [trial for trial in trials if trial.state == THEIRS.RUNNING])
 
 
-def _folded(purpose: Any, trials: list[Any], add: Callable[[T, list[Any]], T], start: T) -> T:
-    """`add(start, trials)`. Optuna gives ended trials as the same objects, so each is read once."""
-    kept = vars(_LAST)
-    seen, value = kept.pop(purpose, ([], start))
-    if len(seen) > len(trials) or not all(map(operator.is_, seen, trials)):
-        seen, value = [], start
-    kept[purpose] = trials, (value := add(value, trials[len(seen) :]))
-    if len(kept) > 64:
-        del kept[next(iter(kept))]
-    return value
+class _Summaries:
+    """What has been worked out from lists of ended trials, so that each trial is read once.
+
+    A storage gives an ended trial as the same object every time, and never changes it. So a summary
+    is reused only for a list that starts with the very trials that it was made from.
+    """
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._kept: dict[Hashable, tuple[list[FrozenTrial], Any]] = {}
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _Summaries, ()
+
+    def fold(
+        self,
+        key: Hashable,
+        trials: list[FrozenTrial],
+        extend: Callable[[T, list[FrozenTrial]], T],
+        start: Callable[[], T],
+    ) -> T:
+        """`extend(start(), trials)`, where `key` stands for all that the two functions do."""
+        with self._lock:
+            read, summary = self._kept.pop(key, ([], None))
+            if not 0 < len(read) <= len(trials) or not all(map(operator.is_, read, trials)):
+                read, summary = [], start()
+            summary = extend(summary, trials[len(read) :])
+            self._kept[key] = trials, summary
+            if len(self._kept) > _SUMMARIES:
+                del self._kept[next(iter(self._kept))]  # the one that was used longest ago
+            return summary
 
 
-def _shared(shared: dict[str, Any] | None, trials: list[Any]) -> dict[str, Any] | None:
-    """The distributions that these trials have too."""
+def _intersect(shared: Distributions, trials: list[FrozenTrial]) -> Distributions:
+    """Those of some distributions that these trials have too."""
     for trial in trials:
-        own = trial.distributions
-        shared = own if shared is None else {k: x for k, x in shared.items() if own.get(k) == x}
+        shared = {name: own for name, own in shared.items() if trial.distributions.get(name) == own}
     return shared
 
 
-def _added(found: dict[str, Any], history: History, trials: list[Any]) -> History:
-    """A history, with those of some trials that have all of the distributions `found`."""
-    if not (trials := [trial for trial in trials if found.items() <= trial.distributions.items()]):
+def _extend(
+    history: History, trials: list[FrozenTrial], distributions: Distributions, objectives: int
+) -> History:
+    """A history, with those of some trials that tell of these distributions."""
+    rows = []
+    for trial in trials:
+        numbers = _numbers(trial, history.space, distributions)
+        if numbers is not None:
+            scores = trial.values or [np.nan] * objectives
+            rows.append((numbers, scores, STATES[trial.state].code, len(trial.intermediate_values)))
+    if not rows:
         return history
-    numbers = [[found[k].to_internal_repr(trial.params[k]) for k in found] for trial in trials]
-    return history.add(
-        Points.of(history.space.layout, np.array(numbers, float)),
-        np.array([trial.values or [np.nan] * history.shape.objectives for trial in trials]),
-        np.array([STATES[trial.state].code for trial in trials]),
-        np.array([len(trial.intermediate_values) for trial in trials]),
-    )
+    return history._extended(*map(np.array, zip(*rows, strict=True)))
 
 
-@functools.lru_cache(64)
-def _empty(found: tuple[Any, ...], objectives: int) -> History:
-    """Its knobs are named by their position, so that alike parameters share what is compiled."""
-    space = Space()
-    for one in found:
-        space = with_knob(space, str(len(space)), [one])
-    return History.empty(space, objectives=objectives)
+def _numbers(trial: FrozenTrial, space: Space, distributions: Distributions) -> list[float] | None:
+    """A trial's point in `space`, or None if it has none.
+
+    A trial that gave up before it had asked for every parameter would have done so with any
+    values of the others, so it gets random ones.
+    """
+    known = {
+        name: own.to_internal_repr(trial.params[name])
+        for name, own in distributions.items()
+        if trial.distributions.get(name) == own
+    }
+    if len(known) == len(distributions):
+        return list(known.values())
+    gave_up = trial.state in ENDED and trial.values is None
+    other_bounds = (distributions.keys() & trial.params.keys()) - known.keys()
+    if not gave_up or not known or other_bounds:
+        return None
+    others = Sampler.random()._ask_one(space, trial.number, ())
+    return [known.get(name, other) for name, other in zip(distributions, others, strict=True)]

@@ -1,4 +1,8 @@
-"""Where to look."""
+"""Samplers, which say where to look. `Sampler` makes them, and each has a file of its own.
+
+`grid`, `random`, `halton` and `sobol` give a trial's point from its index alone. The others are
+guided: they learn from a `history`, with what they share in `_model`.
+"""
 
 from somatize_jax.sampler.auto import Auto
 from somatize_jax.sampler.base import Base

@@ -1,59 +1,70 @@
-"""The sampler that suits the space and the history so far."""
+"""The sampler that hands each proposal to whichever other suits the space and the history."""
+
+from typing import TypeVar
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from somatize_jax import scheme, splitmix, x64
 from somatize_jax.goal import Goals
-from somatize_jax.sampler.cmaes import Cmaes, Run
-from somatize_jax.sampler.evidence import Evidence
+from somatize_jax.sampler._model.guided import Context, Guided
+from somatize_jax.sampler._model.observations import Observations
+from somatize_jax.sampler.cmaes import Cmaes, Distribution
 from somatize_jax.sampler.gp import Gp
-from somatize_jax.sampler.guided import Guided, Told
 from somatize_jax.sampler.history import History
 from somatize_jax.sampler.nsga2 import Nsga2
 from somatize_jax.sampler.tpe import Tpe
 from somatize_jax.space import Space
 
-_EARLY = 1024
+_GP_TRIALS = 1024
+
+G = TypeVar("G", bound=Guided)
 
 
 @scheme.scheme("auto:{seed}:{goal}")
 class Auto(Guided):
     """`gp` for the first 1024 trials, and then a sampler whose trials cost less.
 
-    That is `nsga2` for several goals, `cmaes` from the best point so far if every knob is a range
-    that always exists, and `tpe` otherwise.
+    `Sampler.auto` makes one, and explains its fields.
     """
 
-    least_capacity = 1
+    _min_capacity = 1
     goal: Goals = scheme.direction(several=True)
     seed: splitmix.Seed = scheme.seed()
 
-    def _for(self, history: History) -> Guided:
-        if history.capacity <= _EARLY:
-            return self._like(Gp)
-        if x64.traced(history.size):
-            return self
-        return self._like(Gp) if history.size <= _EARLY else self._late(history)
+    def _delegate(self, history: History) -> Guided:
+        if history.capacity <= _GP_TRIALS:
+            return self._as(Gp)
+        if x64.traced(history._size):
+            return self  # `_propose` chooses
+        return self._as(Gp) if len(history) <= _GP_TRIALS else self._after_gp(history)
 
-    def _late(self, history: History) -> Guided:
-        if history.shape.objectives > 1:
-            return self._like(Nsga2)
-        ranges = not any(slot.kind == "choice" or slot.when for slot in history.space.layout)
-        return self._like(_Warm if ranges and not history.shape.finite else Tpe)
+    def _after_gp(self, history: History) -> Guided:
+        if history._shape.objectives > 1:
+            return self._as(Nsga2)
+        only_ranges = not any(slot.kind == "choice" or slot.when for slot in history.space.layout)
+        if only_ranges and not history._shape.finite:
+            return self._as(_WarmCmaes)
+        return self._as(Tpe)
 
-    def _propose(self, space: Space, index: Array, told: Told) -> tuple[Array, Array]:
-        early, late = self._like(Gp), self._late(told.history)
-        return lax.cond(
-            told.history.size <= _EARLY, early._propose, late._propose, space, index, told
-        )
+    def _as(self, kind: type[G]) -> G:
+        """Another kind of sampler, with this one's goal and seed."""
+        return kind.of_fields(goal=self.goal, seed=self.seed)
+
+    def _propose(self, space: Space, index: Array, context: Context) -> tuple[Array, Array]:
+        early, late = self._as(Gp), self._after_gp(context.history)
+        is_early = context.history._size <= _GP_TRIALS
+        return lax.cond(is_early, early._propose, late._propose, space, index, context)
 
 
 @scheme.scheme("warm-cmaes:{seed}:{goal}")
-class _Warm(Cmaes):
+class _WarmCmaes(Cmaes):
     """CMA-ES that takes over from the Gaussian process at its best point."""
 
-    def _start(self, evidence: Evidence) -> tuple[Run, int]:
-        early = evidence.subset(jnp.arange(_EARLY, dtype=jnp.int32), _EARLY)
-        best = early.units(early.lowest(early.standing(), 1).at, jnp.float64)[0]
-        return self._run(jnp.nan_to_num(best, nan=0.5), 0.1, self._population(len(best))), _EARLY
+    _warm_up = _GP_TRIALS
+
+    def _first_state(self, observations: Observations) -> Distribution:
+        early = observations.subset(observations.index[:_GP_TRIALS], _GP_TRIALS)
+        best = early.lowest(early.sort_keys(), 1).positions
+        mean = jnp.nan_to_num(early.units(best, jnp.float64)[0], nan=0.5)
+        return self._distribution(mean, 0.1, self._first_population(len(mean)))

@@ -1,7 +1,6 @@
 """Every combination of a few levels of each knob."""
 
 from collections.abc import Callable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jax import Array, lax
 from somatize_jax import limits, scheme, splitmix, x64
 from somatize_jax._jax import exact
 from somatize_jax._random import permutation
-from somatize_jax.sampler import branches
+from somatize_jax.sampler import _branches as branches
 from somatize_jax.sampler.base import Base, searchable
 from somatize_jax.space import Space, scale
 
@@ -28,7 +27,7 @@ class Grid(Base):
         levels = _count.on_host(searchable(space), self.steps)
         return branches.total(branches.plan(space.layout).parts, levels)
 
-    def _propose(self, space: Space, index: Array, history: Any) -> tuple[Array, Array]:
+    def _propose(self, space: Space, index: Array, context: None) -> tuple[Array, Array]:
         levels, numbers_at = _levels(space, self.steps)
         position = index.astype(jnp.uint64)
         zeros = spare = jnp.zeros((*index.shape, len(space)), jnp.int64)

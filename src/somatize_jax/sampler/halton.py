@@ -10,7 +10,7 @@ from jax import Array
 
 from somatize_jax import limits, scheme, splitmix, x64
 from somatize_jax._jax import arrays, exact
-from somatize_jax.sampler.sequence import Sequence
+from somatize_jax.sampler._sequence import Sequence
 
 _DIGITS = 53  # in base 2, which has the most
 _TABLE = 4096

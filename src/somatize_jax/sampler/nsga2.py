@@ -1,4 +1,8 @@
-"""NSGA-II (Deb et al., 2002)."""
+"""A genetic algorithm for several objectives.
+
+Its selection is that of Deb et al., "A Fast and Elitist Multiobjective Genetic Algorithm: NSGA-II"
+(2002).
+"""
 
 from typing import NamedTuple
 
@@ -8,13 +12,13 @@ from jax import Array, lax
 
 from somatize_jax import scheme, splitmix
 from somatize_jax._jax import arrays
-from somatize_jax._random.rng import Dice
+from somatize_jax._random.rng import Rng
 from somatize_jax.goal import Goals
 from somatize_jax.pareto import sorting
-from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.evidence import Evidence
-from somatize_jax.sampler.generational import Generational
-from somatize_jax.sampler.guided import Propose, Turn
+from somatize_jax.sampler._model.cube import Cube
+from somatize_jax.sampler._model.generational import Generational
+from somatize_jax.sampler._model.guided import Propose, Request
+from somatize_jax.sampler._model.observations import Observations
 from somatize_jax.space import Space
 
 _CANDIDATES = 4  # the later ones are for when the first has been tried
@@ -28,29 +32,34 @@ class _Population(NamedTuple):
 
 
 @scheme.scheme("nsga2:{seed}:{goal}:population:{population}")
-class Nsga2(Generational):
-    """Breeds from the trials on the best fronts, preferring those with the most room."""
+class Nsga2(Generational[_Population]):
+    """Breeds from the trials on the best fronts, preferring those with the most room.
+
+    `Sampler.nsga2` makes one, and explains its fields.
+    """
 
     goal: Goals = scheme.direction(several=True)
     seed: splitmix.Seed = scheme.seed()
     population: int = scheme.count(2, 2**16, default=50, static=True)
 
-    def generation(self, space: Space) -> int:
-        """How many trials a generation has."""
+    def _wave_size(self, space: Space) -> int:
         return self.population
 
-    def _size(self, cube: Cube, state: _Population) -> tuple[int, int]:
-        return self.population, self.population
+    def _generation_size(self, state: _Population) -> int:
+        return self.population
 
-    def _start(self, evidence: Evidence) -> tuple[_Population, int]:
-        units = jnp.full((self.population, evidence.cube.knobs), jnp.nan)
-        return _Population(units, jnp.full((len(evidence.losses), self.population), jnp.nan)), 0
+    def _largest_generation(self, knobs: int) -> int:
+        return self.population
 
-    def _advance(self, state: _Population, generation: Evidence, dice: Dice) -> _Population:
+    def _first_state(self, observations: Observations) -> _Population:
+        units = jnp.full((self.population, observations.cube.knobs), jnp.nan, jnp.float64)
+        losses = jnp.full((len(observations.losses), self.population), jnp.nan, jnp.float64)
+        return _Population(units, losses)
+
+    def _advance(self, state: _Population, generation: Observations, rng: Rng) -> _Population:
         units = jnp.vstack([state.units, generation.units(generation.index, jnp.float64)])
-        losses = jnp.hstack(
-            [state.losses, jnp.where(generation.completed, generation.losses, jnp.nan)]
-        )
+        new_losses = jnp.where(generation.completed, generation.losses, jnp.nan)
+        losses = jnp.hstack([state.losses, new_losses])
         fronts = sorting.ranks(losses)
         keys = fronts, arrays.sortable(-sorting.crowding(losses, fronts)), jnp.arange(len(units))
         survivors = lax.sort(keys, num_keys=3)[2][: self.population]
@@ -60,22 +69,22 @@ class Nsga2(Generational):
         alive = (~jnp.isnan(state.losses[0])).sum(dtype=jnp.float32)
         units = jnp.where(alive > 0, state.units, jnp.nan).astype(jnp.float32)
 
-        def propose(turn: Turn) -> tuple[Array, Array]:
-            dice, shape = turn.dice, (_CANDIDATES, cube.knobs)
+        def propose(request: Request) -> tuple[Array, Array]:
+            rng, shape = request.rng, (_CANDIDATES, cube.knobs)
             # The better of two places drawn at random wins a tournament.
-            first, second = dice.uniform(2, _CANDIDATES), dice.uniform(2, _CANDIDATES)
+            first, second = rng.uniform(2, _CANDIDATES), rng.uniform(2, _CANDIDATES)
             winners = jnp.minimum(first, second) * alive
             parents = arrays.look_up(units, winners.astype(jnp.int32))
-            swapped = dice.uniform(*shape) < 0.5
+            swapped = rng.uniform(*shape) < 0.5
             child = jnp.where(swapped, parents[0], parents[1])
             apart = jnp.nan_to_num(jnp.abs(parents[0] - parents[1]))
             expected = np.arange(1, _CANDIDATES + 1)[:, None]  # mutations in each candidate
-            mutates = dice.uniform(*shape) * cube.varies.sum() < expected
+            mutates = rng.uniform(*shape) * cube.varies.sum() < expected
             width = jnp.where(mutates, jnp.maximum(0.1, 1 / cube.levels), 0)
-            width = jnp.maximum(width, jnp.where(dice.uniform(*shape) < 0.5, 0.25 * apart, 0))
-            moved = jnp.where(cube.choice, child, jnp.clip(child + dice.step(width, *shape), 0, 1))
-            afresh = jnp.isnan(child) | (mutates & (cube.choice | (dice.uniform(*shape) < 0.5)))
-            children = jnp.where(afresh, dice.uniform(*shape), moved)
+            width = jnp.maximum(width, jnp.where(rng.uniform(*shape) < 0.5, 0.25 * apart, 0))
+            moved = jnp.where(cube.choice, child, jnp.clip(child + rng.step(width, *shape), 0, 1))
+            afresh = jnp.isnan(child) | (mutates & (cube.choice | (rng.uniform(*shape) < 0.5)))
+            children = jnp.where(afresh, rng.uniform(*shape), moved)
             return cube.numbers(children), jnp.zeros(_CANDIDATES)
 
         return propose

@@ -3,7 +3,7 @@
 from jax import Array
 
 from somatize_jax import scheme, splitmix
-from somatize_jax.sampler.sequence import Sequence
+from somatize_jax.sampler._sequence import Sequence
 
 
 @scheme.scheme("random:{seed}")

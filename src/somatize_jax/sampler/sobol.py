@@ -9,7 +9,7 @@ from jax import Array, lax
 
 from somatize_jax import scheme, splitmix
 from somatize_jax._jax import arrays
-from somatize_jax.sampler.sequence import Sequence
+from somatize_jax.sampler._sequence import Sequence
 
 _BITS = 32
 _PART = 11  # bits of the index that one table covers
@@ -17,7 +17,7 @@ _PART = 11  # bits of the index that one table covers
 
 @scheme.scheme("sobol:{seed}")
 class Sobol(Sequence):
-    """Covers the space evenly from the first points on, by halving each knob in turn."""
+    """Covers the space evenly from the first points on, by halving each knob in request."""
 
     seed: splitmix.Seed = scheme.seed()
 

@@ -1,7 +1,10 @@
-"""The tree-structured Parzen estimator."""
+"""The tree-structured Parzen estimator (TPE).
+
+See Bergstra et al., "Algorithms for Hyper-Parameter Optimization" (2011). Its densities span all
+the knobs at once, as in Falkner et al., "BOHB" (arXiv 1807.01774).
+"""
 
 import math
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -10,11 +13,12 @@ from jax import Array
 from somatize_jax import scheme, splitmix, x64
 from somatize_jax._jax import arrays
 from somatize_jax._jax.arrays import dot
-from somatize_jax._random.rng import Dice
+from somatize_jax._random.rng import Rng
 from somatize_jax.goal import Goals
-from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.evidence import FAILED, Evidence
-from somatize_jax.sampler.guided import Guided, Propose, Turn
+from somatize_jax.sampler._model.cube import Cube
+from somatize_jax.sampler._model.failures import FailureRegions
+from somatize_jax.sampler._model.guided import Guided, Propose, Request
+from somatize_jax.sampler._model.observations import Observations
 from somatize_jax.sampler.random import Random
 
 _GOOD, _BAD = 25, 87  # at most; with the running trials they make 128 bumps
@@ -26,7 +30,8 @@ class Tpe(Guided):
     """Proposes where the good trials are dense and the others are not.
 
     Each side is a flat prior plus a bump on each trial. A bump spans all the knobs at once, so
-    values that are good only together stay together.
+    values that are good only together stay together. `Sampler.tpe` makes one, and explains its
+    fields.
     """
 
     goal: Goals = scheme.direction(several=True)
@@ -35,31 +40,37 @@ class Tpe(Guided):
     candidates: int = scheme.count(1, 2**16, default=24, static=True)
     quantile: float = scheme.real(0, 1, default=0.15)
 
-    def _fit(self, evidence: Evidence, summary: Any) -> Propose:
-        cube, scored = evidence.cube, evidence.numeric.sum(dtype=jnp.int32)
-        starting, standing = scored < jnp.maximum(self.startup, 1), evidence.standing()
-        best = evidence.lowest(jnp.where(standing < FAILED, standing, jnp.inf), _GOOD)
-        count = jnp.clip(jnp.ceil(x64.unpack(self.quantile) * scored), 1, _GOOD).astype(jnp.float32)
-        falling = 3 * jnp.maximum(1 - np.arange(_GOOD, dtype=np.float32) / count, 0) ** 2
-        weights = jnp.where(best.present & ~starting, falling, 0)
-        recent = evidence.latest(evidence.numeric, _BAD)
-        bad = recent.present & ~((recent.at[:, None] == best.at) & (weights > 0)).any(axis=1)
-        units = evidence.units(jnp.append(best.at, recent.at))
-        widths = _widths(cube, units[:_GOOD], weights)
-        others = jnp.where(cube.choice, 0.2, 0.85 * widths + 0.02)
+    def _fit(self, observations: Observations, state: x64.Pairs | None) -> Propose:
+        cube = observations.cube
+        scored = observations.numeric.sum(dtype=jnp.int32)  # no failure moves the split
+        starting = scored < jnp.maximum(self.startup, 1)
+        keys = jnp.where(observations.scored, observations.sort_keys(), jnp.inf)
+        best = observations.lowest(keys, _GOOD)
+        good_count = jnp.clip(jnp.ceil(x64.unpack(self.quantile) * scored), 1, _GOOD)
+        ranks = np.arange(_GOOD, dtype=np.float32) / good_count.astype(jnp.float32)
+        weights = jnp.where(best.present & ~starting, 3 * jnp.maximum(1 - ranks, 0) ** 2, 0)
+        recent = observations.latest(observations.numeric, _BAD)
+        is_good = ((recent.positions[:, None] == best.positions) & (weights > 0)).any(axis=1)
+        units = observations.units(jnp.append(best.positions, recent.positions))
+        good_widths = _widths(cube, units[:_GOOD], weights)
+        bad_widths = jnp.where(cube.choice, 0.2, 0.85 * good_widths + 0.02)
+        failures = FailureRegions.of(observations)
 
-        def propose(turn: Turn) -> tuple[Array, Array]:
-            drawn = _sample(cube, units[:_GOOD], weights, widths, turn.dice, self.candidates)
-            plain = Random.of_fields(seed=self.seed).units(cube.knobs, turn.trial)
-            first = starting & (np.arange(self.candidates)[:, None] == 0)
-            numbers = cube.numbers(jnp.where(first, plain, drawn))
-            centres = jnp.vstack([units, turn.running.units])
-            each = jnp.where(np.arange(len(centres))[:, None] < _GOOD, widths, others)
-            logs = _log_bumps(cube, cube.units(cube.masked(numbers)), centres, each)
+        def propose(request: Request) -> tuple[Array, Array]:
+            drawn = _sample(cube, units[:_GOOD], weights, good_widths, request.rng, self.candidates)
+            random = Random.of_fields(seed=self.seed)._unit_points(cube.knobs, request.trial)
+            first = np.arange(self.candidates)[:, None] == 0
+            numbers = cube.numbers(jnp.where(starting & first, random, drawn))
+            candidates = cube.active_units(numbers)
+
+            centres = jnp.vstack([units, request.running.units])
+            widths = jnp.where(np.arange(len(centres))[:, None] < _GOOD, good_widths, bad_widths)
+            logs = _log_bumps(cube, candidates, centres, widths)
             bumps = jnp.exp(jnp.minimum(logs * min(1, 20 / cube.knobs), 80))  # within float32
-            bumps *= jnp.concatenate([weights, bad, turn.running.present])
+            bumps *= jnp.concatenate([weights, recent.present & ~is_good, request.running.present])
             ratio = (bumps[:, :_GOOD].sum(axis=1) + _PRIOR) / (bumps[:, _GOOD:].sum(axis=1) + 1)
-            return numbers, jnp.where(starting, 0, ratio)
+            safety = jnp.maximum(1 - failures.risk(cube.embed(candidates)), 1e-9)
+            return numbers, jnp.where(starting, 1, ratio) * safety
 
         return propose
 
@@ -79,23 +90,23 @@ def _widths(cube: Cube, good: Array, weights: Array) -> Array:
 
 
 def _sample(
-    cube: Cube, centres: Array, weights: Array, widths: Array, dice: Dice, count: int
+    cube: Cube, centres: Array, weights: Array, widths: Array, rng: Rng, count: int
 ) -> Array:
     """Units drawn from the bumps and from the flat prior."""
     shape = count, cube.knobs
     ends = (np.tri(len(weights), dtype=np.float32) * weights).sum(axis=1)
-    which = (dice.uniform(count, 1) * (ends[-1] + _PRIOR) > ends).sum(axis=1, dtype=jnp.int32)
+    which = (rng.uniform(count, 1) * (ends[-1] + _PRIOR) > ends).sum(axis=1, dtype=jnp.int32)
     chosen = arrays.look_up(centres, jnp.minimum(which, len(ends) - 1))
-    moved = jnp.abs(chosen + dice.step(widths, *shape))
+    moved = jnp.abs(chosen + rng.step(widths, *shape))
     moved = jnp.clip(jnp.minimum(moved, 2 - moved), 0, 1)  # reflected at the bounds
     afresh = jnp.isnan(chosen) | (which == len(ends))[:, None]
     if not cube.choice.any():
-        return jnp.where(afresh, dice.uniform(*shape), moved)
-    afresh |= cube.choice & (dice.uniform(*shape) < widths)
-    drawn = jnp.where(afresh, dice.uniform(*shape), jnp.where(cube.choice, chosen, moved))
+        return jnp.where(afresh, rng.uniform(*shape), moved)
+    afresh |= cube.choice & (rng.uniform(*shape) < widths)
+    drawn = jnp.where(afresh, rng.uniform(*shape), jnp.where(cube.choice, chosen, moved))
     # Now and then all the candidates take one random option, so none is ever out of reach.
-    forced = cube.choice & (dice.uniform(cube.knobs) < 0.15 / cube.choice.sum())
-    return jnp.where(forced, dice.uniform(cube.knobs), drawn)
+    forced = cube.choice & (rng.uniform(cube.knobs) < 0.15 / cube.choice.sum())
+    return jnp.where(forced, rng.uniform(cube.knobs), drawn)
 
 
 def _log_bumps(cube: Cube, at: Array, centres: Array, widths: Array) -> Array:

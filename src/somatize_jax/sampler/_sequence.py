@@ -1,6 +1,7 @@
 """Samplers that draw each knob on its own, from the seed and the index alone."""
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,22 +11,23 @@ import numpy as np
 from jax import Array
 
 from somatize_jax import limits, x64
-from somatize_jax._jax import runtime
+from somatize_jax._jax import arrays, runtime
 from somatize_jax.sampler import base
-from somatize_jax.sampler.slab import Slab
+from somatize_jax.sampler.history import Finished
 from somatize_jax.space import Point, Points, Space, scale
 from somatize_jax.space.points import Drawn, register
 
 LARGE = 2**13
 """From this many rows on, filling memory with every float64 costs more than drawing them."""
 
+_SIZE, _SMALL = 2**26, 2**18  # in bytes
 _OVERLAPPED = 2**18  # rows, from which it pays to fault memory in while another thread draws
 
 
 class Sequence(base.Base):
     """An endless sequence of points in the unit cube."""
 
-    def units(self, knobs: int, index: Array) -> Array:
+    def _unit_points(self, knobs: int, index: Array) -> Array:
         """In a kernel: the points `[..., knobs]` of the unit cube at uint32 indices `[...]`."""
         return self._units(jax.tree.map(jnp.asarray, self._constants(range(knobs))), index)
 
@@ -41,18 +43,18 @@ class Sequence(base.Base):
         """`_units` for at least `size` indices in a row, along any axes that make that quick."""
         return self._units(constants, first + jnp.arange(size, dtype=jnp.uint32))
 
-    def _propose(self, space: Space, index: Array, history: Any) -> tuple[Array, bool]:
+    def _propose(self, space: Space, index: Array, context: None) -> tuple[Array, bool]:
         forms, rows = scale.Forms.of(space.layout), scale.rows(space.table)
-        return scale.from_unit(forms, rows, self.units(len(space), index)), True
+        return scale.from_unit(forms, rows, self._unit_points(len(space), index)), True
 
-    def _draw(self, space: Space, index: Any, history: Any) -> Points:
+    def _draw(self, space: Space, index: Array | np.ndarray, finished: Finished) -> Points:
         if index.size < LARGE:
-            return super()._draw(space, index, history)
+            return super()._draw(space, index, finished)
         return Deferred(self, space, index, on_host=False)
 
-    def _ask_many(self, space: Space, index: np.ndarray, history: Any) -> Points:
+    def _ask_many(self, space: Space, index: np.ndarray, finished: Finished) -> Points:
         if index.size < LARGE:
-            return super()._ask_many(space, index, history)
+            return super()._ask_many(space, index, finished)
         return Deferred(self, space, index, on_host=True)
 
 
@@ -75,7 +77,7 @@ class Deferred(Points):
     def drawn(self) -> Drawn:  # type: ignore[override]
         """Every value. They are kept once drawn, unless they belong to a trace."""
         if x64.traced(self._sampler, self._space, self._index):
-            return base.draw(self._sampler, self._space, self._index, None).drawn
+            return base.draw_points(self._sampler, self._space, self._index).drawn
         return self._kept
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -84,7 +86,7 @@ class Deferred(Points):
     @functools.cached_property
     def _kept(self) -> Drawn:
         with runtime.outside_trace():
-            return self._call(base.draw, self._sampler, self._space, self._index, None).drawn
+            return self._call(base.draw_points, self._sampler, self._space, self._index).drawn
 
     @property
     def valid(self) -> Any:
@@ -114,13 +116,43 @@ class Deferred(Points):
         return self._slab.move(column, self.shape)
 
     def _row(self, at: tuple[int, ...]) -> Drawn:
-        return base.draw.on_host(self._sampler, self._space, self._index[at], None)._row(())
+        return base.draw_points.on_host(self._sampler, self._space, self._index[at])._row(())
 
     def __iter__(self) -> Iterator[Point | None]:
         return iter(Points(self.layout, self.drawn))
 
     def _call(self, kernel: x64.Kernel[..., Any], *args: Any) -> Any:
         return kernel.on_host(*args) if self._on_host else kernel(*args)
+
+
+class Slab:
+    """Moves CPU arrays into blocks that numpy allocates.
+
+    XLA's fresh memory comes in small pages, and faulting those in costs twice as much as drawing
+    a column. numpy asks for huge pages, and XLA then reuses its one buffer for every column.
+    """
+
+    def __init__(self) -> None:
+        self._free = np.empty(0, np.uint8)
+
+    def move(self, array: Array | np.ndarray, shape: tuple[int, ...]) -> Array:
+        """An array's first values, in a shape. If traced or on an accelerator, it stays there."""
+        size = math.prod(shape)
+        if isinstance(array, jax.Array) and (x64.traced(array) or not _on_cpu(array)):
+            return array.ravel()[:size].reshape(shape)
+        if array.nbytes <= _SMALL:
+            return jax.device_put(np.asarray(array).ravel()[:size].reshape(shape))
+        room = array.nbytes + -array.nbytes % 64  # so that the next one is aligned too
+        if len(self._free) < room:
+            self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
+        copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
+        copy[::1024] = 0  # faults the pages in while XLA is still at work on the array
+        copy[...] = np.asarray(array).ravel()[:size]
+        return jax.device_put(copy.reshape(shape), may_alias=True)
+
+
+def _on_cpu(array: Array) -> bool:
+    return {device.platform for device in array.devices()} == {"cpu"}
 
 
 _valid = x64.kernel()(base.in_range)

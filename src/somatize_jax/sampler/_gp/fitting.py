@@ -1,6 +1,7 @@
 """Learning a covariance, and a warp of the scores, by a few steps up their posterior."""
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -8,34 +9,37 @@ import numpy as np
 from jax import Array, lax
 
 from somatize_jax._jax.arrays import dot, flattened
-from somatize_jax.sampler import linear
-from somatize_jax.sampler.cube import Cube
-from somatize_jax.sampler.process.covariance import (
+from somatize_jax.sampler._gp.covariance import (
     Columns,
     Covariance,
-    Places,
+    Features,
+    featurize,
     matern,
-    place,
 )
+from somatize_jax.sampler._model.cube import Cube
 
 PESSIMISM = 0.65  # an unknown point is expected to be this many deviations worse than average
 STEPS, RATE = 12, 0.33
 
 
-class Logs(NamedTuple):
+T = TypeVar("T")
+
+
+class LogParams(NamedTuple, Generic[T]):
     """The logarithms of what is learned."""
 
-    lengths: Any  # [knobs], relative to `length`
-    length: Any  # for five knobs; it grows with the root of their number
-    trends: Any  # [Trend]
-    amplitude: Any
-    noise: Any
-    knee: Any
+    lengths: T  # [knobs], relative to `length`
+    length: T  # for five knobs; it grows with the root of their number
+    trends: T  # [Trend]
+    amplitude: T
+    noise: T
+    knee: T
 
 
+Prior = LogParams[float | tuple[float, ...]]
 # A normal prior on each. These were chosen on the tuning tasks of benchmarks/problems.py.
-MEAN = Logs(0.0, -0.8, (-2.1, -3.6, -2.5, -2.1, -0.6, -1.0), 0.7, -4.7, 1.3)
-SPREAD = Logs(0.9, 0.7, (2.2, 2.2, 1.5, 1.5, 1.0, 1.0), 1.2, 2.0, 1.5)
+MEAN: Prior = LogParams(0.0, -0.8, (-2.1, -3.6, -2.5, -2.1, -0.6, -1.0), 0.7, -4.7, 1.3)
+SPREAD: Prior = LogParams(0.9, 0.7, (2.2, 2.2, 1.5, 1.5, 1.0, 1.0), 1.2, 2.0, 1.5)
 
 
 class Warp(NamedTuple):
@@ -60,22 +64,25 @@ class Model(NamedTuple):
 
 def fit(cube: Cube, units: Array, excess: Array, present: Array) -> Model:
     """The model for some trials, given how far each one's loss is above the lowest."""
-    places, columns = place(cube, units)
-    (mean, unravel), (spread, _) = (_flat(logs, cube.knobs) for logs in (MEAN, SPREAD))
+    features, columns = featurize(cube, units)
+    mean, unravel = _flat(MEAN, cube.knobs)
+    spread, _ = _flat(SPREAD, cube.knobs)
 
     def model(z: Array) -> tuple[Model, Array]:
+        """The model at `z` deviations from the prior's mean, and its warp's log Jacobian."""
         logs = unravel(mean + spread * z)
-        warp, residuals, stretching = _warp(logs.knee, excess, present)
-        return Model(_covariance(cube, columns, logs), warp, residuals), stretching
+        warp, residuals, log_jacobian = _warp(logs.knee, excess, present)
+        return Model(_covariance(cube, columns, logs), warp, residuals), log_jacobian
 
     def adam(step: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, first, second = carry
         (current, _), pull_back = jax.vjp(model, z)
-        (pulled,) = pull_back((_gradient(current, places, present), -jnp.float32(1)))
+        (pulled,) = pull_back((_gradient(current, features, present), -jnp.float32(1)))
         gradient = z + jnp.nan_to_num(pulled)
-        first, second = 0.6 * first + 0.4 * gradient, 0.9 * second + 0.1 * gradient**2
-        turn = step.astype(jnp.float32) + 1
-        change = first / (1 - 0.6**turn) / (jnp.sqrt(second / (1 - 0.9**turn)) + 0.3)
+        first = 0.6 * first + 0.4 * gradient
+        second = 0.9 * second + 0.1 * gradient**2
+        t = step.astype(jnp.float32) + 1
+        change = first / (1 - 0.6**t) / (jnp.sqrt(second / (1 - 0.9**t)) + 0.3)
         return z - RATE * change, first, second
 
     start = (jnp.zeros_like(mean),) * 3
@@ -83,12 +90,12 @@ def fit(cube: Cube, units: Array, excess: Array, present: Array) -> Model:
     return model(z)[0]
 
 
-def _flat(logs: Logs, knobs: int) -> tuple[Array, Any]:
-    wide = logs._replace(lengths=np.full(knobs, logs.lengths))
-    return flattened(Logs(*(np.array(x, np.float32) for x in wide)))
+def _flat(logs: Prior, knobs: int) -> tuple[Array, Callable[[Array], LogParams[Array]]]:
+    wide = logs._replace(lengths=tuple(np.full(knobs, logs.lengths)))
+    return flattened(LogParams(*(np.array(x, np.float32) for x in wide)))
 
 
-def _covariance(cube: Cube, columns: Columns, logs: Logs) -> Covariance:
+def _covariance(cube: Cube, columns: Columns, logs: LogParams[Array]) -> Covariance:
     relevance = jnp.exp(-logs.lengths) * cube.varies
     shares = jnp.append(relevance / (relevance.sum() + 1e-9), jnp.float32(1))
     knobs = jnp.maximum(cube.varies.sum(dtype=jnp.float32), 1)
@@ -106,19 +113,17 @@ def _warp(log_knee: Array, excess: Array, present: Array) -> tuple[Warp, Array, 
     mean = (warped * present).sum() / count
     spread = jnp.sqrt(((warped - mean) ** 2 * present).sum() / count + 1e-12)
     # The best trial is left out: its slope would reward a knee that shrinks without end.
-    stretching = -((warped + log_knee + jnp.log(spread)) * (present & (excess > 0))).sum()
+    log_jacobian = -((warped + log_knee + jnp.log(spread)) * (present & (excess > 0))).sum()
     residuals = ((warped - mean) / spread - PESSIMISM) * present
-    return Warp(jnp.exp(log_knee), mean, spread), residuals, stretching
+    return Warp(jnp.exp(log_knee), mean, spread), residuals, log_jacobian
 
 
-def _gradient(model: Model, at: Places, present: Array) -> Model:
+def _gradient(model: Model, at: Features, present: Array) -> Model:
     """Of the negative log likelihood. By hand, it needs fewer products than by autodiff."""
     covariance = model.covariance
-    factor = covariance.factor(covariance.between(at, at), present)
-    sides = jnp.hstack([jnp.diag(present.astype(jnp.float32)), model.residuals[:, None]])
-    solved = linear.solve(factor, sides)
-    alpha = solved[:, -1]
-    by_entry = (solved[:, :-1] - alpha[:, None] * alpha) / 2
+    whitener = covariance.whitener(covariance.between(at, at), present) * present
+    alpha = dot(dot(whitener, model.residuals), whitener)
+    by_entry = (dot(whitener.T, whitener) - alpha[:, None] * alpha) / 2
     distance = covariance.distance(at, at)
     by_square = by_entry * covariance.amplitude * (-5 / 6) * (1 + distance) * jnp.exp(-distance)
     pulls = by_square.sum(axis=1)[:, None] * at.position - dot(by_square, at.position)

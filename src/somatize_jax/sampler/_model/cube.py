@@ -6,14 +6,19 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from somatize_jax import x64
-from somatize_jax.sampler.history import mark
+from somatize_jax.sampler.history import hash_points
 from somatize_jax.space import Space, scale
 
+_OPTION_GAP = 0.55  # how far apart two options are, where a range is 1 wide
 _COLUMNS = 64  # a choice with more options than this shares columns between them
 
 
 class Cube:
-    """Converts between numbers and units `[..., knobs]`. In both, an inactive knob is NaN."""
+    """Converts between numbers and units `[..., knobs]`. In both, an inactive knob is NaN.
+
+    A knob's number is its value, or the position of its option. Its unit is where that lies in
+    its range, from 0 to 1 on the knob's own scale.
+    """
 
     def __init__(self, space: Space) -> None:
         self.layout, self.knobs = space.layout, len(space)
@@ -40,15 +45,24 @@ class Cube:
         """Where numbers lie. A level lies in the middle of the units that give it."""
         return scale.to_unit(self.forms, self.row, numbers).astype(dtype)
 
-    def marks(self, numbers: Array) -> Array:
+    def active_units(self, numbers: Array) -> Array:
+        """`units`, for numbers whose inactive knobs are not NaN yet."""
+        return self.units(self.masked(numbers))
+
+    def hashes(self, numbers: Array) -> Array:
         """The hashes by which a history knows the points at these numbers."""
-        return mark(x64.pack(self.masked(numbers)).reshape(*numbers.shape[:-1], 2 * self.knobs))
+        words = x64.pack(self.masked(numbers))
+        return hash_points(words.reshape(*numbers.shape[:-1], 2 * self.knobs))
 
     def centred(self, units: Array) -> tuple[Array, Array]:
         """The ranges' units less a half, and whether each counts. One that does not is 0."""
         ranges = units[..., self.ranges] if len(self.owners) else units
         counts = ~jnp.isnan(ranges) & self.varies[self.ranges]
         return jnp.where(counts, ranges - 0.5, 0), counts.astype(jnp.float32)
+
+    def embed(self, units: Array) -> Array:
+        """`[..., axes]`: coordinates in which distances mean something, for any kind of knob."""
+        return jnp.hstack([self.centred(units)[0], self.one_hot(units) * (_OPTION_GAP / 2**0.5)])
 
     def one_hot(self, units: Array) -> Array:
         """The choices, as a column for each option. An inactive or frozen one is all 0."""

@@ -14,10 +14,9 @@ import numpy as np
 from jax import Array
 
 from somatize_jax._jax.arrays import dot
-from somatize_jax.sampler import linear
-from somatize_jax.sampler.cube import Cube
+from somatize_jax.sampler._model import linalg
+from somatize_jax.sampler._model.cube import Cube
 
-OPTION_GAP = 0.55  # how far apart two options are, where a range is 1 wide
 JITTER = 3e-5
 
 
@@ -32,7 +31,7 @@ class Trend(enum.IntEnum):
     FAMILY = 5  # how often an option is chosen, among choices that have the same options
 
 
-class Places(NamedTuple):
+class Features(NamedTuple):
     """Some points, as the covariance sees them."""
 
     position: Array  # [points, axes]
@@ -40,7 +39,7 @@ class Places(NamedTuple):
 
 
 class Columns(NamedTuple):
-    """What the axes and columns of `Places` belong to. A column of no one knob has `cube.knobs`."""
+    """What the axes and columns of `Features` belong to. One of no knob has `cube.knobs`."""
 
     axis_knob: np.ndarray
     knob: np.ndarray
@@ -55,27 +54,30 @@ class Covariance(NamedTuple):
     amplitude: Array
     noise: Array
 
-    def distance(self, a: Places, b: Places) -> Array:
+    def distance(self, a: Features, b: Features) -> Array:
         """`[a, b]`: the Matérn kernel's argument."""
         own, other = ((x.position**2 * self.stretch).sum(axis=1) for x in (a, b))
         squared = own[:, None] + other - 2 * dot(a.position * self.stretch, b.position.T)
         return jnp.sqrt(5 * jnp.maximum(squared, 0))
 
-    def between(self, a: Places, b: Places) -> Array:
+    def between(self, a: Features, b: Features) -> Array:
         """`[a, b]`."""
         trends = dot(a.trends * self.weights, b.trends.T)
         return self.amplitude * matern(self.distance(a, b)) + trends
 
-    def variance(self, a: Places) -> Array:
+    def variance(self, a: Features) -> Array:
         """The diagonal of `between(a, a)`."""
         return self.amplitude + (a.trends**2 * self.weights).sum(axis=1)
 
-    def factor(self, within: Array, present: Array) -> Array:
-        """The Cholesky factor of `between(a, a)` plus noise. An absent point stands alone."""
+    def whitener(self, within: Array, present: Array) -> Array:
+        """The inverse of the Cholesky factor of `within = between(a, a)` plus noise.
+
+        A point that is not present is independent of all the others.
+        """
         eye = jnp.eye(len(within), dtype=bool)
         noisy = jnp.where(eye, within * (1 + JITTER) + self.noise, within)
         matrix = jnp.where(present[:, None] & present, noisy, eye)
-        return linear.cholesky(matrix)
+        return linalg.cholesky(matrix)[1]
 
 
 def matern(distance: Array) -> Array:
@@ -83,10 +85,12 @@ def matern(distance: Array) -> Array:
     return (1 + distance + distance**2 / 3) * jnp.exp(-distance)
 
 
-def place(cube: Cube, units: Array) -> tuple[Places, Columns]:
+def featurize(cube: Cube, units: Array) -> tuple[Features, Columns]:
     """Points of the unit cube as positions and trends. Each trend has a variance of about 1."""
-    (x, counts), hot = cube.centred(units), cube.one_hot(units)
-    t, nobody = 2 * x, np.array([cube.knobs])
+    centred, counts = cube.centred(units)
+    t = 2 * centred  # from -1 to 1
+    hot = cube.one_hot(units)
+    no_knob = np.array([cube.knobs])
     curve = counts * (1.5 * t**2 - 0.5) * 5**0.5
     ranges = jnp.maximum(cube.varies[cube.ranges].sum(dtype=jnp.float32), 1)
     parts = [
@@ -95,15 +99,15 @@ def place(cube: Cube, units: Array) -> tuple[Places, Columns]:
         (Trend.WAVE, cube.ranges, t * (4 * t**2 - 3)),
         (Trend.WAVE, cube.ranges, counts * (8 * t**4 - 8 * t**2 + 1) * 0.7),
         (Trend.OPTION, cube.owners, hot - 1 / cube.levels[cube.owners]),
-        (Trend.BOWL, nobody, curve.sum(axis=1, keepdims=True) / jnp.sqrt(ranges)),
+        (Trend.BOWL, no_knob, curve.sum(axis=1, keepdims=True) / jnp.sqrt(ranges)),
     ]
     for columns in _families(cube):  # [knobs, options]
         surplus = hot[:, columns].sum(axis=1) - len(columns) / columns.shape[1]
-        parts.append((Trend.FAMILY, nobody.repeat(columns.shape[1]), surplus / cube.knobs**0.5))
+        parts.append((Trend.FAMILY, no_knob.repeat(columns.shape[1]), surplus / cube.knobs**0.5))
     trends, knobs, values = zip(*parts, strict=True)
-    places = Places(jnp.hstack([x, hot * (OPTION_GAP / 2**0.5)]), jnp.hstack(values))
+    features = Features(cube.embed(units), jnp.hstack(values))
     axes = np.append(cube.ranges, cube.owners)
-    return places, Columns(axes, np.concatenate(knobs), np.repeat(trends, list(map(len, knobs))))
+    return features, Columns(axes, np.concatenate(knobs), np.repeat(trends, list(map(len, knobs))))
 
 
 def _families(cube: Cube) -> list[np.ndarray]:
