@@ -37,7 +37,7 @@ from somatize_jax.space import Point, Points, Space
 from somatize_jax.state import State
 
 if TYPE_CHECKING:
-    from somatize_jax._sweep import SweepResults, SweepTrial, Training, sweep
+    from somatize_jax._sweep import Reports, SweepResults, SweepTrial, Training, sweep
     from somatize_jax.declare.search import search
     from somatize_jax.declare.searchable import Searchable
     from somatize_jax.graph import Graph, Node
@@ -60,7 +60,7 @@ _ON_DEMAND = {
     "trials.trial": ("Trial",),
     "report.folds": ("plot_folds",),
     "study": ("LiveTrial", "Study", "events"),
-    "_sweep": ("SweepResults", "SweepTrial", "Training", "sweep"),
+    "_sweep": ("Reports", "SweepResults", "SweepTrial", "Training", "sweep"),
 }
 
 
@@ -101,6 +101,7 @@ __all__ = [
     "RayExecutor",
     "ReadError",
     "Reason",
+    "Reports",
     "ResultsError",
     "Sampler",
     "SamplerError",

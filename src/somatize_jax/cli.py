@@ -7,7 +7,8 @@ from collections.abc import Sequence
 
 from somatize_jax._util import notation
 from somatize_jax.errors import SomatizeError
-from somatize_jax.report import page, table
+from somatize_jax.report import page
+from somatize_jax.report.export import write_csv
 from somatize_jax.study import Study
 
 
@@ -39,10 +40,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def status(study: Study, _: argparse.Namespace) -> None:
-    """Count the trials in each state, and the pruned ones by reason."""
-    print(
-        notation.write(study.name) + f", of {study.n_trials or 0:,} planned" * bool(study.n_trials)
-    )
+    """Count the trials by state and reason. One whose worker has died is shown as lost."""
+    planned = f", of {study.n_trials:,} planned" if study.n_trials else ""
+    print(notation.write(study.name) + planned)
     print(study)
 
 
@@ -59,10 +59,10 @@ def best(study: Study, given: argparse.Namespace) -> None:
 def export(study: Study, given: argparse.Namespace) -> None:
     """Write every trial as CSV, by default to standard output."""
     if given.output is None:
-        table.write_csv(study.view(), sys.stdout)
+        study._read(lambda table: write_csv(table, sys.stdout))
         return
     with _target(given.output, ".csv").open("w", encoding="utf-8-sig", newline="") as file:
-        table.write_csv(study.view(), file)
+        study._read(lambda table: write_csv(table, file))
 
 
 def report(study: Study, given: argparse.Namespace) -> None:
@@ -70,7 +70,7 @@ def report(study: Study, given: argparse.Namespace) -> None:
     path = _target(given.output or pathlib.Path(given.folder, "report.html").expanduser(), ".html")
     summary = f"{study}\n\n{study.space}"
     top = [trial.index for trial in study.top(10)]
-    path.write_text(page.page(study.view(), study.name, summary, top), "utf-8")
+    path.write_text(study._read(lambda table: page.page(table, study.name, summary, top)), "utf-8")
     print(path)
 
 

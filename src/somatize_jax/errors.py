@@ -71,7 +71,13 @@ class StudyError(SomatizeError):
 
 
 class StoreError(SomatizeError):
-    """The folder cannot be read or written, or holds another search."""
+    """The folder cannot be read or written, or holds another search.
+
+    Attributes:
+        results: If it ended a sweep: the `SweepResults` of the trials that had finished.
+    """
+
+    results: object = None
 
 
 class GraphError(SomatizeError):

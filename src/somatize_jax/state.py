@@ -2,13 +2,20 @@
 
 import enum
 import functools
-from typing import Any
 
 from somatize_jax.errors import HistoryError
 
 
 class State(enum.StrEnum):
-    """One of a trial's five states."""
+    """One of a trial's five states. Each is equal to its name, such as `"completed"`.
+
+    Attributes:
+        PENDING: It has a point, and is waiting to be run, or to be run again.
+        RUNNING: A worker holds it.
+        COMPLETED: It ended with a score that counts. Only such a trial can be the best.
+        PRUNED: It was given up on, or it diverged.
+        FAILED: It raised, or kept killing its worker.
+    """
 
     PENDING = "pending"
     RUNNING = "running"
@@ -17,11 +24,25 @@ class State(enum.StrEnum):
     FAILED = "failed"
 
     @classmethod
-    def read(cls, text: Any) -> "State":
-        """The state that `text` names."""
+    def read(cls, text: object) -> "State":
+        """Read a state's name.
+
+        Args:
+            text: The name.
+
+        Returns:
+            The state.
+
+        Raises:
+            HistoryError: If no state has that name.
+
+        Examples:
+            >>> State.read("pruned") is State.PRUNED
+            True
+        """
         if text not in STATES:
             raise HistoryError(f"{text!r} is not one of the states {list(map(str, STATES))}.")
-        return cls(text)
+        return cls(str(text))
 
     @functools.cached_property
     def code(self) -> int:
@@ -30,3 +51,4 @@ class State(enum.StrEnum):
 
 
 STATES = tuple(State)
+"""The states by their codes."""

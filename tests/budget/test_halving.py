@@ -5,7 +5,7 @@ import pytest
 
 from somatize_jax import Budget, BudgetError
 
-HALVING = Budget.halving("min")
+HALVING = Budget.halving("min", min_steps=1)
 
 
 def test_rungs_are_powers_of_the_factor_and_then_the_last_step():

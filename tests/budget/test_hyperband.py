@@ -4,7 +4,7 @@ import pytest
 from somatize_jax import Budget, BudgetError
 from tests import reference
 
-HYPERBAND = Budget.hyperband("min")
+HYPERBAND = Budget.hyperband("min", min_steps=1)
 
 
 def test_the_brackets_are_those_of_the_paper():

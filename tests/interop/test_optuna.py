@@ -4,10 +4,7 @@ import optuna
 import pytest
 
 from somatize_jax import (
-    GoalError,
-    OptunaSampler,
     Pruner,
-    Sampler,
     SpaceError,
     Study,
     from_optuna,
@@ -26,21 +23,6 @@ def objective(trial):
     if loss > 9:
         raise optuna.TrialPruned
     return loss
-
-
-def test_our_sampler_runs_inside_an_optuna_study():
-    study = optuna.create_study(sampler=OptunaSampler())
-    study.optimize(objective, 30)
-    assert study.best_value < 0.01
-    with pytest.raises(GoalError):
-        optuna.create_study(
-            direction="maximize", sampler=OptunaSampler(Sampler.tpe("min"))
-        ).optimize(objective, 1)
-
-
-def test_parameters_that_are_chosen_on_their_own_do_not_move_together():
-    trial = optuna.create_study(sampler=OptunaSampler(Sampler.tpe("min"))).ask()
-    assert trial.suggest_float("a", 0, 1) != trial.suggest_float("b", 0, 1)
 
 
 def test_an_old_search_warm_starts_a_new_one_once(tmp_path):

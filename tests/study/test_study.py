@@ -234,17 +234,3 @@ def test_verdicts_and_the_best_follow_the_record_through_a_retry():
     study.enqueue({"x": 0.5})
     why = study.optimize(objective, progress=False).trials[4].reason
     assert (why.bar, why.count) == (3.5, 4)
-
-
-def test_ctrl_c_while_the_trials_are_read_loses_none_of_them(monkeypatch):
-    study = Study(Space().int("x", 0, 4), objectives="min", strategy="grid")
-    study.optimize(lambda trial: trial.params["x"], progress=False)
-
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch:
-        patch.setattr("somatize_jax.store.book.Book.scores", interrupt)
-        with pytest.raises(KeyboardInterrupt):
-            study.counts()
-    assert [trial.score for trial in study.top(5)] == [0, 1, 2, 3, 4]

@@ -14,7 +14,7 @@ from tests.sampler.searching import PLANE, bowl
 from tests.sweep.toys import sweep
 
 KINDS = {
-    "halving": {"sampler": Sampler.sobol(), "budget": Budget.halving("min")},
+    "halving": {"sampler": Sampler.sobol(), "budget": Budget.halving("min", min_steps=1)},
     "waves": {
         "sampler": Sampler.tpe("min", startup=4),
         "budget": Budget.hyperband("min"),

@@ -17,6 +17,8 @@ def by_hand(scores, pruner=(), stop=(), budget=None, score="last"):
         for step in range(1, steps + 1):
             mine = row[:step]
             said = [(s in stop, s.verdict(mine, completed)) for s in (*pruner, *stop)]
+            if step == steps:  # where a pruner has no work left to save
+                said = [(early, why) for early, why in said if early or (why and why.bar is None)]
             if budget:
                 said += [
                     (False, budget.verdict(mine, everyone, trial=trial, steps=steps, score=score))
@@ -67,17 +69,16 @@ def test_neither_chunk_size_nor_memory_changes_a_decision(rules, monkeypatch):
 
     expected = run()
     assert run(batch_size=1) == run(batch_size=7) == expected
-    monkeypatch.setattr(device, "_CPU_STATES", 0)  # no room to keep a state between rungs
+    monkeypatch.setattr(device, "CPU_ROOM", 0)  # no room to keep a state between rungs
     assert run(batch_size=7) == expected
 
 
 def test_one_wave_of_halving_follows_the_plan_and_keeps_the_best():
     scores = np.random.default_rng(2).permutation(81)[:, None] + np.zeros(27)
-    results = sweep(scripted(scores), LINE, Sampler.sobol(), 81, budget=Budget.halving("min"))
+    budget = Budget.halving("min", min_steps=1)
+    results = sweep(scripted(scores), LINE, Sampler.sobol(), 81, budget=budget)
     lengths = np.array([len(trial.metrics["score"]) for trial in results.trials])
-    assert [[((lengths >= rung).sum(), rung) for rung in (1, 3, 9, 27)]] == Budget.halving(
-        "min"
-    ).plan(81, 27)
+    assert [[((lengths >= rung).sum(), rung) for rung in (1, 3, 9, 27)]] == budget.plan(81, 27)
     assert [trial.score for trial in results.top(5)] == [0, 1, 2]
     assert results.best_state == {"trial": scores[:, 0].argmin(), "steps": 27}
     assert results.counts() == {"completed": 3, "pruned (halving)": 78}
@@ -140,7 +141,7 @@ def test_when_every_trial_diverges_there_is_no_best_and_the_error_counts_why():
         scripted(scores), LINE, Sampler.sobol(), 3, pruner=Pruner.threshold(lower=-1, upper=50)
     )
     for name in ("best_trial", "best_state"):
-        with pytest.raises(ResultsError, match=r"1 pruned \(diverged\), 2 pruned \(threshold\)"):
+        with pytest.raises(ResultsError, match=r"2 pruned \(diverged\), 1 pruned \(threshold\)"):
             getattr(results, name)
     assert results.top(3) == results.best_trials == []
     assert sweep(scripted(scores[:2]), LINE, Sampler.sobol(), 2).counts() == {

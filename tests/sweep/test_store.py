@@ -49,7 +49,8 @@ def test_a_sweep_of_format_version_1_resumes_from_its_saved_states(tmp_path):
         {"seed": 1},
         {"data": np.float32(0.25)},
         {"folds": np.ones(2)},
-        {"n_trials": 31},
+        {"n_trials": 29},
+        {"aggregate": "median"},
     ],
     ids=lambda changes: next(iter(changes)),
 )

@@ -229,6 +229,28 @@ def compiler_options(effort: Effort) -> Options:
 
 _nothing = jax.jit(lambda: None)
 
+# Timing each way to do a matrix product takes a GPU longer than a short sweep does.
+_GPU_QUICK: Options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
+
+def compile_for(lowered: Any, effort: Effort, platform: str) -> Any:
+    """Compile a program with the options that suit an effort on a platform, or else with none."""
+    if platform == "cpu":
+        return lowered.compile(compiler_options(effort))
+    if platform == "gpu" and effort != "full":
+        flags = os.environ.get("XLA_FLAGS", "")
+        try:
+            return lowered.compile({name: x for name, x in _GPU_QUICK.items() if name not in flags})
+        except jax.errors.JaxRuntimeError as error:
+            if "option" not in str(error):
+                raise
+    return lowered.compile()
+
+
+def debugs_nans() -> bool:
+    """Whether the caller has turned `jax.debug_nans` on."""
+    return bool(getattr(jax.config, "jax_debug_nans", False))
+
 
 def before_compiling() -> None:
     """Call this before lowering a program. It raises in a forked child, where that would hang."""

@@ -9,25 +9,27 @@ from somatize_jax._sweep.model import Lane
 from somatize_jax._util import checks
 from somatize_jax.errors import SweepError
 from somatize_jax.sampler import Grid
-from somatize_jax.space import Space
+from somatize_jax.space import Point, Space
 
 
 class Groups:
-    """The groups met so far, numbered in the order in which they were met."""
+    """The groups met so far, numbered in the order in which they were met.
+
+    Attributes:
+        static: The positions of the knobs that arrive as Python values.
+        examples: For each group, the numbers of one of its points.
+    """
 
     def __init__(self, space: Space, static: str | Iterable[str], most: int) -> None:
         self._space, layout = space, space.layout
-        named = {
-            layout.position(knob) for knob in ([static] if isinstance(static, str) else static)
-        }
-        listed = {position for position, slot in enumerate(layout) if not slot.numeric}
-        self.static = sorted(named | listed | layout.parents)
+        named = map(layout.position, [static] if isinstance(static, str) else static)
+        not_numbers = (position for position, slot in enumerate(layout) if not slot.numeric)
+        self.static = sorted({*named, *not_numbers, *layout.parents})
         self._most = checks.whole(most, "max_groups", SweepError, 1, 2**15)
-        self._numbers: dict[bytes, int] = {}
-        self.params: list[dict[str, Any]] = []
-        """For each group, the value of each static knob and the dtype of each traced one."""
-        if not self.static:
-            self.params.append(self._params(np.zeros(len(layout))))
+        self._by_key: dict[bytes, int] = {}
+        self.examples: list[np.ndarray] = []
+        if not self.static:  # so the one group can be compiled before any point is drawn
+            self.examples.append(np.array([knob.low for knob in space.knobs], float))
 
     def of(self, numbers: np.ndarray) -> np.ndarray:
         """The group of each row of `numbers[trials, knobs]`, in which NaN is an inactive knob."""
@@ -41,53 +43,44 @@ class Groups:
         firsts = np.unique(members, return_index=True)[1]
         self._admit(len(firsts))
         found = [self._number(keys[first].tobytes(), numbers[first]) for first in firsts]
-        self._admit(len(self.params))
+        self._admit(len(self.examples))
         return np.array(found, np.int32)[members]
 
-    def admit_any(self, trials: int) -> None:
-        """Refuse a space in which trials that are not yet known could make too many groups."""
-        knobs, layout = self._space.knobs, self._space.layout
-        others = {
-            slot.name: slot.value(knobs[j].low)
-            for j, slot in enumerate(layout)
-            if j not in self.static
-        }
-        if self.static:
-            self._admit(min(trials, Grid(self._most + 1).total(self._space.freeze(others))))
+    def most_possible(self, trials: int) -> int:
+        """How many groups some trials that are not yet known could make. Too many is an error."""
+        if not self.static:
+            return 1
+        knobs = enumerate(self._space.knobs)
+        traced = {k.slot.name: k.slot.value(k.low) for at, k in knobs if at not in self.static}
+        groups = min(trials, Grid(self._most + 1).total(self._space.freeze(traced)))
+        self._admit(groups)
+        return groups
 
-    def lanes(self, group: int, trials: np.ndarray, numbers: np.ndarray) -> Lane:
-        """The traced knobs of some trials of a group, whose numbers are `numbers`."""
-        layout, columns = self._space.layout, {}
-        for knob, dtype in self.params[group].items():
-            if isinstance(dtype, np.dtype):
-                position = layout.position(knob)
-                column, options = numbers[:, position], layout[position].options
-                columns[knob] = (
-                    np.array(options, dtype)[column.astype(int)]
-                    if options
-                    else column.astype(dtype)
-                )
+    def params(self, group: int) -> dict[str, Any]:
+        """A value for each knob that is active in a group. Only the static ones count."""
+        return dict(Point(self._space.layout, self.examples[group].tolist()))
+
+    def lanes(self, trials: np.ndarray, numbers: np.ndarray) -> Lane:
+        """The traced knobs of some trials of one group, which lie at `numbers[trials, knobs]`."""
+        columns = {}
+        for position in np.flatnonzero(~np.isnan(numbers[0])).tolist():
+            if position not in self.static:
+                slot, column = self._space.layout[position], numbers[:, position]
+                if slot.options:
+                    column = np.array(slot.options, slot.dtype())[column.astype(int)]
+                columns[slot.name] = column.astype(slot.dtype())
         return Lane(trials.astype(np.int32), columns)
 
     def _number(self, key: bytes, numbers: np.ndarray) -> int:
-        if key not in self._numbers:
-            self._numbers[key] = len(self.params)
-            self.params.append(self._params(numbers))
-        return self._numbers[key]
-
-    def _params(self, numbers: np.ndarray) -> dict[str, Any]:
-        slots = self._space.layout.slots
-        return {
-            slots[at].name: slots[at].value(number) if at in self.static else slots[at].dtype()
-            for at, number in enumerate(numbers.tolist())
-            if number == number
-        }
+        if key not in self._by_key:
+            self._by_key[key] = len(self.examples)
+            self.examples.append(numbers.copy())
+        return self._by_key[key]
 
     def _admit(self, groups: int) -> None:
         if groups > self._most:
             names = [self._space.layout[position].name for position in self.static]
             raise SweepError(
                 f"the static knobs {names} make at least {groups:,} groups, each compiled on its "
-                f"own, and max_groups is {self._most}. "
-                "Give them fewer values, or raise max_groups."
+                f"own, and max_groups is {self._most}. Give them fewer values, or raise max_groups."
             )

@@ -1,210 +1,324 @@
 """The sweep's loop: waves of trials, each run from rung to rung. It decides nothing itself."""
 
 import contextlib
+import functools
+import signal
 import sys
+import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from somatize_jax import limits
-from somatize_jax._sweep.cohort import Cohort, packed_on_host, trials_of
+from somatize_jax import x64
+from somatize_jax._jax import runtime
+from somatize_jax._sweep.checkpoint import Checkpoint
 from somatize_jax._sweep.device import Device
-from somatize_jax._sweep.job import Stretch, Track
-from somatize_jax._sweep.ledger import Ledger
+from somatize_jax._sweep.engine import Engine
+from somatize_jax._sweep.job import Context, FoundNan
+from somatize_jax._sweep.lineage import Lineage
 from somatize_jax._sweep.model import Model
-from somatize_jax._sweep.outcome import SweepResults
 from somatize_jax._sweep.plan import Plan
-from somatize_jax._sweep.program import Program
-from somatize_jax._sweep.runner import Runner, Work
-from somatize_jax._sweep.sizing import Load
-from somatize_jax._util import checks
-from somatize_jax.errors import SweepError
-from somatize_jax.pruner.curves import Scoring
+from somatize_jax._sweep.recorder import Recorder, Reports
+from somatize_jax._sweep.replay import replay
+from somatize_jax._sweep.results import Replayed, SweepResults
+from somatize_jax._sweep.resuming import Saver
+from somatize_jax._util import checks, signals
+from somatize_jax._util.waiting import LOG
+from somatize_jax.budget import Pbt
+from somatize_jax.errors import ResultsError, StoreError
 from somatize_jax.state import State
+from somatize_jax.store.files import Location
+from somatize_jax.trials.curves import Rows
+from somatize_jax.trials.feed import SamplerFeed
+from somatize_jax.trials.table import TrialTable
 
-if TYPE_CHECKING:  # it brings in filelock, which only a store needs
-    from somatize_jax._sweep.checkpoint import Checkpoint
+SAVE_SECONDS = 60.0
+
+
+class Options(NamedTuple):
+    """The settings of a sweep that change none of its trials."""
+
+    device: Device
+    batch_size: int | None
+    keep: int
+    store: Location | None
+    listener: Callable[[Reports], object] | None
+    progress: bool
 
 
 class Loop:
     """One run of a sweep."""
 
-    def __init__(self, plan: Plan, batch_size: int | None, mesh: Any) -> None:
-        self._plan = _, rules, source, common, groups, schedule = plan
-        self._training, self._common, self._source = plan.training, common, source
-        self._groups, self._rules, self._schedule = groups, rules, schedule
-        if batch_size is not None:
-            batch_size = checks.whole(batch_size, "batch_size", SweepError, 1, limits.TRIALS)
-        self._batch_size = batch_size
-        shape = schedule.trials, schedule.steps, common.runs
-        self._ledger = Ledger(source.space.layout, *shape, rules)
-        self._members = np.zeros(schedule.trials, np.int32)  # each trial's group
-        self._programs: list[Program] = []
-        self._device = Device.of(common.arrays[0].device, mesh)
-        common.arrays = self._device.everywhere(common.arrays)
-        self._checkpoint: Checkpoint | None = None
-        self._pool = ThreadPoolExecutor(self._device.threads, "somatize")
-        self._compilers = ThreadPoolExecutor(self._device.threads, "somatize-compile")
-        self._track = Track(self._ledger, groups, self._device)
-        self._runner = Runner(self._track, self._pool)
+    def __init__(self, plan: Plan, options: Options) -> None:
+        self._plan, self._options, self._device = plan, options, options.device
+        self._recorder = recorder = Recorder(plan)
+        self._table, self._lineage = recorder.table, Lineage(plan, recorder.table)
+        shared, wide = self._device.put(plan.inputs.shared), x64.widest(float) == np.float64
+        lineage = self._lineage
+        self._context = Context(
+            plan, self._device, recorder, shared, lineage.lanes, lineage.boundary, wide
+        )
+        self._engine = Engine(
+            self._context, options.batch_size, options.keep, runtime.debugs_nans()
+        )
+        self._saver: Saver | None = None
+        self._waves, self._wave = plan.waves(), range(0)
+        self._show: Callable[[], object] = lambda: None
+        self._saved_at, self._saving_takes = time.monotonic(), 0.0
+        self._signals: list[int] = []
 
-    def run(self, progress: bool, store: Any) -> SweepResults:
+    def run(self) -> SweepResults:
         """Run every wave, or as many as Ctrl-C allows."""
-        # Naming the device spares tracing the routes that only others take.
-        with jax.default_device(self._device.handle), jax.disable_jit(False):
-            return self._run(progress, store)
+        options = self._options
+        with contextlib.ExitStack() as stack:
+            stack.callback(self._engine.close)
+            # Naming the device spares tracing the routes that only others take.
+            stack.enter_context(jax.default_device(self._device.handle))
+            stack.enter_context(jax.disable_jit(False))
+            stack.enter_context(jax.debug_nans(False))
+            if options.store is None:
+                return self._guarded()
+            stack.enter_context(signals.exit_on_sigterm())
+            store = Checkpoint(options.store, self._plan, self._device)
+            self._saver = Saver(store, self._context, self._engine, self._lineage)
+            return store.hold(self._guarded)
 
-    def _run(self, progress: bool, store: Any) -> SweepResults:
-        interrupted = False
+    def _guarded(self) -> SweepResults:
+        """Run the sweep. However it ends, what had been done is saved."""
         try:
-            if store is not None:
-                from somatize_jax._sweep.checkpoint import Checkpoint
-
-                self._checkpoint = Checkpoint(store, self._plan)
-            self._prepare()
-            saved = self._resume(self._checkpoint) if self._checkpoint else range(0)
-            with _bar(self._schedule.planned, int(self._ledger.lengths.sum()), progress) as tick:
-                for wave in self._schedule.waves:
-                    if wave.start < saved.start:
-                        continue
-                    if self._source.guided and wave.start >= saved.stop:
-                        self._open(wave)
-                    self._run_wave(range(wave.start, min(wave.stop, self._ledger.size)), tick)
-                    if self._ledger.size < wave.stop:  # the sampler ran out
-                        break
+            with contextlib.ExitStack() as stack:
+                if self._device.spans_processes:  # they can stop only once they agree to
+                    self._signals = stack.enter_context(signals.deferred(deliver=False))
+                self._run_waves()
+            with signals.deferred(deliver=False):
+                return self._results(interrupted=False)
         except KeyboardInterrupt:
-            interrupted = True
-        finally:
-            self._track.cancelled.set()
-            self._pool.shutdown(cancel_futures=True)
-            self._compilers.shutdown(cancel_futures=True)
-            if self._checkpoint:
-                self._checkpoint.close()
-        self._ledger.states[self._ledger.where(State.RUNNING)] = State.PENDING.code
-        results = SweepResults(self._source.space, self._ledger, self._best_state(), interrupted)
-        if interrupted:
+            results = self._stop()
             print(f"sweep interrupted: {results.counts()}", file=sys.stderr)
-        return results
+            return results
+        except FoundNan as found:
+            self._stop()
+            raise self._locate_nan(*found.args) from None
+        except BaseException as error:
+            if not self._device.spans_processes or isinstance(error, SystemExit):
+                results = self._stop(save=not isinstance(error, StoreError))
+                if isinstance(error, StoreError) and self._wave:
+                    error.results = results
+                    error.add_note("The trials that had finished are in this error's `results`.")
+            raise
 
-    def _prepare(self) -> None:
-        """Start what can compile in the background, and draw every point that can be drawn now."""
-        self._trace()  # with no static knobs, the one group is known already
-        if self._source.guided:
-            self._groups.admit_any(self._schedule.trials)
-        else:
-            self._open(range(self._schedule.trials))
-        if budget := self._rules.budget:
-            self._compilers.submit(budget.cut, np.zeros(0), 0, len(self._schedule.waves[0]))
-
-    def _resume(self, checkpoint: "Checkpoint") -> range:
-        """Take up what was saved, and return the wave to go on from."""
-        if saved := checkpoint.wave:
-            checkpoint.restore(self._ledger)
-            for wave in self._schedule.waves:  # so that the groups are numbered as they were
-                if self._source.guided and wave.start < saved.stop:
-                    self._enter(self._ledger.numbers[wave.start : min(wave.stop, saved.stop)])
-            self._track.best = checkpoint.best(self._programs, self._members)
-        return saved
-
-    def _open(self, trials: range) -> None:
-        self._enter(self._source.numbers(trials, self._ledger))
-
-    def _enter(self, numbers: np.ndarray) -> None:
-        self._members[self._ledger.open(numbers)] = self._groups.of(numbers)
-        self._trace()
-
-    def _trace(self) -> None:
-        for params in self._groups.params[len(self._programs) :]:
-            model = Model(self._training, self._common, params, self._rules.objectives.names)
-            load = self._load(group := len(self._programs))
-            self._programs.append(Program(group, model, self._device, self._compilers, load))
-            if len(self._schedule.waves) == 1:  # so that it compiles while the next is traced
-                self._programs[group].width(load.wave)
-
-    def _load(self, group: int) -> Load:
-        """A group's part of the sweep, which is taken to be all until the points are known."""
-        schedule, rules = self._schedule, self._rules
-        known = self._ledger.size == schedule.trials
-        own = np.flatnonzero(self._members == group) if known else np.arange(schedule.trials)
-        sizes = np.diff(own.searchsorted([wave.stop for wave in schedule.waves]), prepend=0)
-        steps = schedule.planned * len(own) // schedule.trials
-        tails = len(sizes) * schedule.steps if rules.judges or rules.budget else 0
-        wave = int(sizes.max())
-        return Load(wave, schedule.work(wave), len(own), steps, tails, self._batch_size)
-
-    def _run_wave(self, wave: range, tick: Callable[[int], Any]) -> None:
-        ledger, trials = self._ledger, np.arange(wave.start, wave.stop)
-        referee, brackets = self._track.referee, self._schedule.brackets[: wave.stop]
-        referee.begin(wave)
-        ledger.states[trials[ledger.states[trials] == State.PENDING.code]] = State.RUNNING.code
-        for bracket in np.unique(brackets[trials]).tolist():
-            entered = trials[(brackets[trials] == bracket) & ledger.running(trials)]
-            cohorts, taken = self._cohorts(entered), ledger.lengths[entered].max(initial=0)
-            for start, end in self._schedule.stretches(bracket):
-                if end <= taken:  # before the sweep was resumed
-                    continue
-                if not (work := self._work(entered[ledger.running(entered)], cohorts)):
+    def _run_waves(self) -> None:
+        plan, saver = self._plan, self._saver
+        saved = saver.store.wave if saver else range(0)
+        if saver:
+            self._waves = plan.waves(saver.store.notes.get("counts", ()))
+        feed = (
+            None
+            if isinstance(plan.source, np.ndarray)
+            else SamplerFeed(plan.source, plan.rules, self._table, plan.n_trials)
+        )
+        self._possible_groups = (
+            plan.groups.most_possible(plan.n_trials)
+            if plan.guided or not plan.groups.static
+            else None
+        )
+        self._engine.add_groups(self._waves, self._possible_groups, compile_now=not saved)
+        if plan.rules.budget and not saved:
+            self._engine.compilers.submit(plan.rules.budget._warm_up, len(self._waves[0]))
+        if isinstance(plan.source, np.ndarray):
+            self._enter(plan.source, compile_now=not saved)
+        elif feed and not plan.guided:
+            self._enter(feed.propose_many(range(plan.n_trials)), compile_now=not saved)
+        if saver and saved:
+            self._resume(saver, saved)
+        with self._bar():
+            for wave in self._waves:
+                if feed and wave.start == self._table.size:
+                    self._enter(feed.propose_many(wave), compile_now=True)
+                if saved.start <= wave.start < self._table.size:
+                    self._run_wave(range(wave.start, min(wave.stop, self._table.size)))
+                if self._table.size < wave.stop:  # the sampler has run out
                     break
-                copies = 2 if self._rules.scoring is Scoring.BEST else 1
-                size = copies * sum(each.trials * each.program.state_bytes for each in work)
-                stretch = Stretch(start, end, tick, keep=size <= self._device.room)
-                cohorts = self._runner.run(stretch, work)
-                if end < self._schedule.steps:
-                    referee.cut(np.flatnonzero(brackets == bracket), end)
-                self._save(wave, cohorts)
-        if self._checkpoint:
-            self._checkpoint.publish(ledger, wave)
+        self._engine.keep_missing()
 
-    def _cohorts(self, trials: np.ndarray) -> dict[int, list[Cohort]]:
-        groups, saved = self._members[trials], self._checkpoint
-        each = {group: trials[groups == group] for group in np.unique(groups).tolist()}
-        return {
-            group: [saved.cohort(group, self._programs[group], own) if saved else Cohort.of(own)]
-            for group, own in each.items()
-        }
+    def _enter(self, numbers: np.ndarray, compile_now: bool) -> None:
+        """Add trials to the table, and trace any group that is new among them."""
+        engine, members = self._engine, self._plan.groups.of(numbers)
+        rows = np.arange(self._table.size, self._table.size + len(numbers))
+        engine.members[rows] = members
+        engine.add_groups(self._waves, self._possible_groups, compile_now)
+        for group in np.unique(members).tolist():
+            self._recorder.reserve(rows[members == group], engine.programs[group].model.metrics)
+        self._table.append(numbers)
 
-    def _save(self, wave: range, cohorts: dict[int, list[Cohort]]) -> None:
-        if self._checkpoint:
-            for group, own in cohorts.items():
-                alive = [cohort for cohort in self._survivors(own) if len(cohort.trials)]
-                arrays = packed_on_host(alive) if all(one.arrays for one in alive) else None
-                cohorts[group] = [Cohort.of(trials_of(alive), arrays)] if alive else []
-            kept = {group: own[0] for group, own in cohorts.items() if own}
-            self._checkpoint.save(self._ledger, wave, kept, self._track.best)
+    def _resume(self, saver: Saver, saved: range) -> None:
+        if self._plan.guided:
+            numbers = np.vstack(
+                [saver.store.saved[name] for name in ("earlier/numbers", "numbers")]
+            )
+            for wave in self._waves:  # so that the groups are numbered as they were
+                if wave.start < saved.stop:
+                    self._enter(numbers[wave.start : wave.stop], compile_now=False)
+        saver.restore()
+        self._recorder.news(np.arange(saved.stop))  # which an earlier run has heard
 
-    def _work(self, running: np.ndarray, cohorts: dict[int, list[Cohort]]) -> list[Work]:
-        counts = np.bincount(self._members[running]).tolist()
-        return [
-            Work(self._programs[group], count, self._survivors(cohorts[group]))
-            for group, count in enumerate(counts)
-            if count
-        ]
+    def _run_wave(self, wave: range) -> None:
+        table, recorder, policy = self._table, self._recorder, self._recorder.policy
+        rows, self._wave = np.arange(wave.start, wave.stop), wave
+        table.states[table.having(State.PENDING, rows)] = State.RUNNING.code
+        brackets = policy.brackets(rows)
+        for bracket in np.unique(brackets).tolist():
+            own = rows[brackets == bracket]
+            for rung in (*policy.rungs(bracket), self._plan.training.reports):
+                own = own[recorder.running(own)]
+                self._engine.advance(own, rung, self._tick, self._rest)
+                arrived = own[recorder.running(own) & (recorder.lengths[own] == rung)]
+                if len(arrived):
+                    self._at_rung(arrived, rung)
+                self._tell()
+                slow_to_save = self._saving_takes > max(1, (time.monotonic() - self._saved_at) / 10)
+                if not (self._saver and self._device.agree(slow_to_save)[0]):
+                    self._save()
+        self._save()
+        if self._saver:
+            self._saver.store.publish(table, rows)
+        table.commit(rows)
 
-    def _survivors(self, cohorts: list[Cohort]) -> Iterator[Cohort]:
-        """The trials that are still running. Each cohort is let go as soon as it has been read."""
-        cohorts.reverse()
-        while cohorts:
-            cohort = cohorts.pop()
-            yield cohort.take(self._ledger.running(cohort.trials))
+    def _at_rung(self, rows: Rows, rung: int) -> None:
+        recorder, budget, lineage = self._recorder, self._plan.rules.budget, self._lineage
+        if not isinstance(budget, Pbt):
+            recorder.end(recorder.policy.cut(rows, room=len(self._waves[0])))
+        elif lineage.copied_at < (self._wave.start, rung):
+            recorder.score(rows)
+            groups, plan = self._engine.members[rows], self._plan
+            moves = []
+            for group in np.unique(groups).tolist():
+                own = rows[groups == group]
+                scores = self._table.scores[own, plan.rules.objectives.watched]
+                parents, numbers = budget._exploit(
+                    plan.space,
+                    self._table.numbers(own),
+                    scores,
+                    own,
+                    plan.groups.static,
+                    plan.inputs.shared.key,
+                    rung,
+                )
+                copies = parents != np.arange(len(own))
+                moves.append((group, own[parents[copies]], own[copies], numbers[copies]))
+            with signals.deferred():
+                for group, sources, targets, numbers in moves:
+                    self._engine.copy_states(group, sources, targets)
+                    lineage.copy(sources, targets, numbers, rung)
+                lineage.copied_at, recorder.changed = (self._wave.start, rung), True
 
-    def _best_state(self) -> Any:
-        if self._track.best is None:
-            return None
-        _, program, arrays = self._track.best
-        arrays = arrays if self._common.stacked else [array[0] for array in arrays]
-        return program.model.skeleton.fill(jax.device_put(arrays))
+    def _tick(self) -> bool:
+        """Show the progress, and say whether it is time to save and to tell the listener."""
+        self._show()
+        waited = time.monotonic() - self._saved_at
+        overdue = waited > max(SAVE_SECONDS, 10 * self._saving_takes)
+        due, number = self._device.agree(overdue, max(self._signals, default=0))
+        if number:
+            raise KeyboardInterrupt if number == signal.SIGINT else SystemExit(128 + number)
+        return bool(due and (self._saver or self._options.listener))
+
+    def _rest(self) -> None:
+        self._tell()
+        self._save()
+        self._saved_at = time.monotonic()
+
+    def _tell(self) -> None:
+        if self._options.listener:
+            reports = self._recorder.news(np.arange(self._wave.start, self._wave.stop))
+            if len(reports.index):
+                self._options.listener(reports)
+
+    def _save(self) -> None:
+        if self._saver and self._recorder.changed and self._wave:
+            began = time.monotonic()
+            self._recorder.score(self._table.having(State.RUNNING))
+            self._saver.save(self._wave)
+            self._recorder.changed, self._saved_at = False, time.monotonic()
+            self._saving_takes = self._saved_at - began
+
+    def _stop(self, save: bool = True) -> SweepResults:
+        """End early. A second Ctrl-C gives up on the calls in flight, and saves the rest."""
+        with contextlib.suppress(KeyboardInterrupt, Exception):  # the device may be what failed
+            self._engine.pause()
+            self._engine.keep_best()
+        with signals.deferred(deliver=False):
+            with self._recorder.lock:
+                self._recorder.closed = True
+            try:
+                if save:
+                    self._save()
+            except (StoreError, jax.errors.JaxRuntimeError) as error:
+                LOG.warning("the sweep's latest work could not be saved: %s", error)
+            return self._results(interrupted=True)
+
+    def _results(self, interrupted: bool) -> SweepResults:
+        table, engine, stacked = self._table, self._engine, self._plan.inputs.stacked
+        unfinished = table.having(State.RUNNING)
+        self._recorder.score(unfinished)
+        table.states[unfinished] = State.PENDING.code
+        states = {}
+        for trial, arrays in engine.kept.items():
+            arrays = jax.device_put(arrays if stacked else [array[0] for array in arrays])
+            states[trial] = engine.programs[engine.members[trial]].model.skeleton.fill(arrays)
+        models = [program.model for program in engine.programs]
+        again = functools.partial(_replay, table, models, engine.members, self._lineage)
+        return SweepResults(table, states, again, interrupted)
+
+    def _locate_nan(self, trial: int, steps: int) -> FloatingPointError:
+        """Run a trial again without `jit`, for JAX to raise at the line that makes a NaN."""
+        model, inputs = self._engine.programs[self._engine.members[trial]].model, self._plan.inputs
+        name = f"trial {trial} ({self._table.point(trial)})"
+        for run in range(inputs.runs):
+            fold, repeat = divmod(run, inputs.repeats)
+            try:
+                with jax.debug_nans(True):
+                    replay(model, self._lineage, trial, fold, repeat, steps, jit=False)
+            except FloatingPointError as error:
+                located = FloatingPointError(f"in {name}, fold {fold}, repeat {repeat}: {error}")
+                return located.with_traceback(error.__traceback__)
+        return FloatingPointError(
+            f"{name} has a NaN by step {steps}, but none when it is run alone."
+        )
+
+    @contextlib.contextmanager
+    def _bar(self) -> Iterator[None]:
+        if not (self._options.progress and self._device.leads):
+            yield
+            return
+        from tqdm.auto import tqdm
+
+        def taken() -> int:
+            training = self._plan.training
+            return int(np.minimum(self._recorder.lengths * training.every, training.steps).sum())
+
+        planned = sum(count * steps for count, steps in self._plan.stretches(self._plan.n_trials))
+        with tqdm(total=planned, initial=taken(), unit="step", desc="sweep") as bar:
+            self._show = lambda: bar.update(taken() - bar.n)
+            yield
+            self._show()
+            bar.total = bar.n  # pruners leave some of the planned steps untaken
 
 
-@contextlib.contextmanager
-def _bar(steps: int, taken: int, shown: bool) -> Iterator[Callable[[int], Any]]:
-    if not shown:
-        yield lambda steps: None
-        return
-    from tqdm.auto import tqdm
-
-    with tqdm(total=steps, initial=taken, unit="step", desc="sweep") as bar:
-        yield bar.update
-        bar.total = bar.n  # pruners leave some of the planned steps untaken
+def _replay(
+    table: TrialTable,
+    models: list[Model],
+    members: np.ndarray,
+    lineage: Lineage,
+    trial: int,
+    fold: int,
+    repeat: int,
+    jit: bool,
+) -> Replayed:
+    model = models[members[trial]]
+    fold = checks.whole(fold, "fold", ResultsError, 0, model.inputs.folds - 1)
+    repeat = checks.whole(repeat, "repeat", ResultsError, 0, model.inputs.repeats - 1)
+    reports = 0 if trial in table.errors else table.report_counts(np.array([trial])).item()
+    steps = model.training._steps_at(reports or model.training.reports)
+    return replay(model, lineage, trial, fold, repeat, steps, jit)

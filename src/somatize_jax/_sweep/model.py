@@ -1,7 +1,7 @@
-"""The user's `init` and `step`, traced for one group of trials and checked."""
+"""The user's functions, traced and checked for one group of trials, on lists of arrays."""
 
-import contextlib
-from collections.abc import Callable, Iterator, Mapping
+import inspect
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import jax
@@ -9,125 +9,187 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax._sweep import trees
-from somatize_jax._sweep.common import Common
-from somatize_jax._sweep.metrics import metrics_of
-from somatize_jax._sweep.training import SweepTrial, Training
+from somatize_jax import x64
+from somatize_jax._sweep import diagnostics, trees
+from somatize_jax._sweep.inputs import Inputs, Shared
+from somatize_jax._sweep.training import PyTree, SweepTrial, Training
+from somatize_jax._sweep.trees import Leaves
+from somatize_jax._util.scores import by_name
 from somatize_jax.errors import SweepError
+from somatize_jax.trials.objectives import Objectives
 
-_MODELS = 1  # random search draws from word 0 of a seed, so the models take word 1
+_NUMBER = jax.Array | np.ndarray | np.generic | int | float
 
 
 class Lane(NamedTuple):
-    """What tells one trial of a group from another."""
+    """What tells one trial of a group from another. In a chunk, each leaf has an axis of trials."""
 
-    index: Any
-    params: dict[str, Any]
+    trial: Any
+    params: dict[str, Any]  # the traced knobs
+
+
+class Run(NamedTuple):
+    """What tells one run of a trial from another."""
+
+    fold: Any
+    repeat: Any
+    masks: Leaves
+
+
+class Moment(NamedTuple):
+    """What all the runs of a chunk have in common at one step."""
+
+    key: Any
+    data: Leaves
+    step: Any
+    batch: Leaves
+
+
+Stage = Callable[[Leaves, Lane, Run, Moment], Any]
 
 
 class Model:
-    """`init` and `step` for a chunk of trials on every fold and repeat, on lists of arrays."""
+    """`init`, `step` and `evaluate` for one run, each with the signature of a `Stage`.
+
+    Attributes:
+        state: The shape of each array of one run's state.
+        skeleton: The rest of a state.
+        metrics: The names of what is reported, with the objectives first.
+        jaxprs: The traced program of each stage.
+    """
 
     def __init__(
         self,
         training: Training,
-        common: Common,
+        inputs: Inputs,
+        objectives: Objectives,
         params: Mapping[str, Any],
-        objectives: tuple[str, ...],
+        example: Lane,
     ) -> None:
-        """`params` has the value of each static knob, and the dtype of each traced one."""
-        self._training, self.common, self._params = training, common, params
-        self._objectives = objectives
-        dtypes = {knob: value for knob, value in params.items() if isinstance(value, np.dtype)}
-        self.lane = Lane(
-            _scalar(np.int32), {knob: _scalar(dtype) for knob, dtype in dtypes.items()}
-        )
-        key, data, folds = common.arrays
-        run = (
-            *[_scalar(np.int32)] * 2,
-            [jax.ShapeDtypeStruct(x.shape[1:], x.dtype) for x in folds],
-        )
-        self._init, self._step = jax.jit(self._init_one), jax.jit(self._step_one)
-        with _explained(dtypes):
-            self.state = self._init.eval_shape(self.lane, run, (key, data))
-            traced = self._step.trace((self.lane, self.state), run, (key, data, _scalar(np.int32)))
-        self.jaxpr = traced.jaxpr.jaxpr
+        """`params` has a value for each active knob, and `example` is one trial's traced ones."""
+        self.training, self.inputs, self.lane = training, inputs, example
+        self._params, self._objectives = params, objectives
+        self.init, self.step = jax.jit(self._init), jax.jit(self._step)
+        self.evaluate = jax.jit(self._evaluate) if training.evaluate else None
+        run, moment = self.run(0, 0, jax.tree.map(_one_row, inputs.shared.folds)), self.moment(0)
+        self.state: Leaves = []
+        self.jaxprs = []
+        for stage in filter(None, (self.init, self.step, self.evaluate)):
+            try:
+                traced = stage.trace(self.state, example, run, moment)
+            except (TypeError, IndexError) as error:
+                diagnostics.explain_traced(
+                    error, inspect.unwrap(stage), self.state, example, run, moment
+                )
+                raise
+            self.jaxprs.append(traced.jaxpr)
+            if stage is self.init:
+                self.state = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in traced.out_info]
 
-    def init(self, lanes: Lane, common: Any) -> list[Array]:
-        """The first states: each array is `[trials, runs, ...]`."""
-        key, data, folds = common
-        return self._everywhere(self._init, 0, lanes, folds, (key, data))
+    def run(self, fold: int, repeat: int, masks: Leaves) -> Run:
+        """One run."""
+        return Run(np.int32(fold), np.int32(repeat), masks)
 
-    def step(self, state: list[Array], lanes: Lane, step: Array, common: Any) -> Any:
-        """The next states, and the metrics as `[trials, runs, metrics]`."""
-        key, data, folds = common
-        return self._everywhere(self._step, (None, 0), (lanes, state), folds, (key, data, step))
+    def moment(self, step: int) -> Moment:
+        """One step, with its batch."""
+        shared = self.inputs.shared
+        return Moment(shared.key, shared.data, np.int32(step), self.inputs.batch_at(step))
 
-    def _everywhere(
-        self, function: Callable[..., Any], axes: Any, own: Any, folds: list[Array], shared: Any
+    def over_chunk(
+        self, stage: Stage, state: Leaves, lanes: Lane, shared: Shared, step: Array, batch: Leaves
     ) -> Any:
-        repeats = self.common.repeats
-        numbers = np.divmod(np.arange(self.common.runs, dtype=np.int32), np.int32(repeats))
-        runs = (*numbers, [jnp.repeat(x, repeats, axis=0) if repeats > 1 else x for x in folds])
-        per_trial = jax.vmap(function, (axes or None, 0, None))
-        return jax.vmap(per_trial, (0, None, None))(own, runs, shared)
+        """A stage for every trial and run of a chunk. Its arrays lead with `[trials, runs]`."""
+        repeats, masks = self.inputs.repeats, shared.folds
+        if repeats > 1:
+            masks = [jnp.repeat(mask, repeats, axis=0) for mask in masks]
+        runs = Run(
+            *np.divmod(np.arange(self.inputs.runs, dtype=np.int32), np.int32(repeats)), masks
+        )
+        over_runs = jax.vmap(stage, (0, None, 0, None))
+        moment = Moment(shared.key, shared.data, step, batch)
+        return jax.vmap(over_runs, (0, 0, None, None))(state, lanes, runs, moment)
 
-    def _trial(self, lane: Lane, run: Any, shared: Any, turn: Any) -> SweepTrial:
-        (fold, repeat, masks), (key, data, step) = run, shared
-        params = {knob: lane.params.get(knob, value) for knob, value in self._params.items()}
-        path = (_MODELS, lane.index, fold, repeat, turn)
-        common = self.common
+    def _trial(self, lane: Lane, run: Run, moment: Moment, step: Any, *turn: Any) -> SweepTrial:
         return SweepTrial(
-            params, lane.index, step, common.fold.fill(masks), common.data.fill(data), key, path
+            params={knob: lane.params.get(knob, value) for knob, value in self._params.items()},
+            index=lane.trial,
+            step=step,
+            fold=self.inputs.fold.fill(run.masks),
+            repeat=run.repeat,
+            data=self.inputs.data.fill(moment.data),
+            batch=self.inputs.batch.fill(moment.batch),
+            _seed=moment.key,
+            _fold=run.fold,
+            _turn=turn,
         )
 
-    def _init_one(self, lane: Lane, run: Any, shared: Any) -> list[Array]:
-        state = self._training.init(self._trial(lane, run, (*shared, jnp.int32(0)), 0))
-        arrays, self.skeleton = trees.split(state, numbers=True)
+    def _init(self, _: Leaves, lane: Lane, run: Run, moment: Moment) -> Leaves:
+        state = self.training.init(self._trial(lane, run, moment, jnp.int32(0), 0))
+        arrays, self.skeleton = trees.split(state, "the state", numbers=True)
         return [jnp.asarray(array, array.dtype) for array in arrays]
 
-    def _step_one(self, own: tuple[Lane, list[Array]], run: Any, shared: Any) -> Any:
-        lane, before = own
-        trial = self._trial(lane, run, shared, shared[-1] + 1)
-        answer = self._training.step(self.skeleton.fill(before), trial)
-        if not isinstance(answer, tuple | list) or len(answer) != 2:
-            raise SweepError(f"step must return (state, score), not {trees.shapes(answer)}.")
-        after, skeleton = trees.split(answer[0], numbers=True)
-        if (skeleton.structure, trees.shapes(after)) != (
-            self.skeleton.structure,
-            trees.shapes(before),
-        ):
-            raise SweepError(
-                "step must return a state like the one from init, in structure, shapes and dtypes. "
-                f"It was given {trees.shapes(self.skeleton.fill(before))} "
-                f"and returned {trees.shapes(answer[0])}."
-            )
-        metrics = metrics_of(answer[1], self._objectives)
+    def _step(self, before: Leaves, lane: Lane, run: Run, moment: Moment) -> tuple[Leaves, Any]:
+        """The next state and, unless there is an `evaluate`, the metrics."""
+        trial = self._trial(lane, run, moment, moment.step, moment.step + 1)
+        state, metrics = self.training.step(self.skeleton.fill(before), trial), None
+        if self.training.evaluate is None:
+            if not isinstance(state, tuple | list) or len(state) != 2:
+                raise SweepError(
+                    f"step must return (state, score), not {diagnostics.brief(state)}."
+                )
+            state, metrics = state[0], self._stacked(state[1], "step")
+        after, skeleton = trees.split(state, "the state", numbers=True)
+        diagnostics.refuse_changed_state(self.skeleton, before, skeleton, after)
+        return after, metrics
+
+    def _evaluate(self, state: Leaves, lane: Lane, run: Run, moment: Moment) -> Array:
+        """The metrics after the step of `moment`."""
+        assert self.training.evaluate is not None
+        trial = self._trial(lane, run, moment, moment.step + 1, moment.step + 1, 0)
+        return self._stacked(self.training.evaluate(self.skeleton.fill(state), trial), "evaluate")
+
+    def _stacked(self, reported: PyTree, source: str) -> Array:
+        metrics = _read_metrics(reported, self._objectives, source)
         self.metrics = tuple(metrics)
-        return after, jnp.stack(list(metrics.values()))
+        return jnp.stack([jnp.asarray(x, x64.widest(float)).reshape(()) for x in metrics.values()])
 
 
-def _scalar(dtype: Any) -> jax.ShapeDtypeStruct:
-    return jax.ShapeDtypeStruct((), dtype)
+def _one_row(array: Any) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape[1:], array.dtype)
 
 
-@contextlib.contextmanager
-def _explained(traced: dict[str, np.dtype]) -> Iterator[None]:
-    """Turn JAX's complaint that it needed a Python value into the way out."""
-    try:
-        yield
-    except (TypeError, IndexError) as error:
-        ours = isinstance(error, jax.errors.JAXTypeError) or "trace" in str(error).lower()
-        if not ours or not traced:
-            raise
-        named = [knob for knob in traced if f".params[{knob!r}]" in str(error)]
-        named = sorted(named or traced, key=lambda knob: traced[knob].kind != "i")
-        advice = (
-            " Each of its values is compiled, so give a real a few (step=), or keep it traced by "
-            "computing with jnp.where."
-        )
-        raise SweepError(
-            f"a traced value was used where Python needs a plain one, as in a shape, a range or an "
-            f"if. If that is one of the knobs {named}, name it in static=, "
-            f"as in static=[{named[0]!r}].{advice * (traced[named[0]].kind == 'f')}"
-        ) from error
+def _read_metrics(reported: PyTree, objectives: Objectives, source: str) -> dict[str, Any]:
+    """What was reported, by name, with the objectives first."""
+    names, metrics = objectives.names, by_name(reported)
+    if metrics is None:
+        metrics = {"score": reported}
+    elif objectives.unnamed and isinstance(reported, tuple) and "score" not in metrics:
+        metrics["score"] = reported if len(reported) > 1 else reported[0]  # a named tuple, in order
+    if "score" in metrics and not metrics.keys() & set(names):
+        scores = metrics.pop("score")
+        if not objectives.unnamed and (inner := by_name(scores)) is not None:
+            metrics |= inner
+        else:
+            metrics |= zip(names, _each_score(scores, len(names), source), strict=True)
+    for name in names:
+        if name not in metrics:
+            wanted = "score" if objectives.unnamed else name
+            raise SweepError(
+                f'{source} reported {list(metrics)}. One of them must be named "{wanted}".'
+            )
+    for name, value in metrics.items():
+        if not isinstance(value, _NUMBER) or np.size(value) != 1 or np.ma.is_masked(value):
+            raise SweepError(
+                f"{name} must be one number, not {trees.shapes(value)}. Take its mean."
+            )
+    return {str(name): value for name, value in (dict.fromkeys(names) | metrics).items()}
+
+
+def _each_score(scores: PyTree, count: int, source: str) -> list[Any]:
+    if count == 1 or scores is None:
+        scores = [scores]
+    elif not isinstance(scores, tuple | list):
+        scores = list(jnp.ravel(scores))
+    if len(scores) != count:
+        raise SweepError(f"{source} reported {len(scores)} scores, for {count} goals.")
+    return list(scores)

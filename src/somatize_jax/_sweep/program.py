@@ -1,4 +1,4 @@
-"""A model, compiled for a few fixed sizes of chunk."""
+"""One group's rung function, compiled in the background for its device."""
 
 import collections
 import functools
@@ -9,93 +9,174 @@ from concurrent.futures import Executor, Future
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from somatize_jax._jax import runtime
-from somatize_jax._sweep import sizing
+from somatize_jax._sweep import rung, sizing
 from somatize_jax._sweep.device import Device
 from somatize_jax._sweep.model import Model
+from somatize_jax._sweep.plan import Plan
+from somatize_jax._sweep.rung import Chunk, Common, RungFunction
+from somatize_jax._sweep.trees import Leaves
 from somatize_jax.errors import SweepError
+from somatize_jax.pruner.curves import Scoring
 
-_RECENT: collections.OrderedDict[Any, Future[Any]] = collections.OrderedDict()
-_RECENT_LOCK = threading.Lock()
+CALL_SECONDS = 2.0
+"""About the longest that one call should take, since Ctrl-C and saving wait for it."""
+
+_METRIC_BYTES = 2**25  # the most that one call returns
+_ZEROS_ON_HOST = 2**26  # bytes of an empty pool, past which it is quicker to compile its making
+
+
+class CompiledPrograms:
+    """The programs of recent sweeps, by their whole text, so that none can be out of date.
+
+    Every sweep traces the user's functions afresh. Keying on the functions, as `jit` does, would
+    keep stale values of any global that they read. `jax.clear_caches()` empties this.
+    """
+
+    _MOST, _LONGEST = 128, 2**20  # a longer text holds arrays that the user's functions close over
+
+    def __init__(self) -> None:
+        self._programs: collections.OrderedDict[Any, Future[Any]] = collections.OrderedDict()
+        self._lock = threading.Lock()
+        runtime.clear_with_jax(self._programs.clear)
+
+    def compile(
+        self, lowered: Any, effort: runtime.Effort, device: Device, pool: Executor
+    ) -> Future[Any]:
+        """Start compiling, unless the very same program has been compiled."""
+        text = lowered.as_text()
+        build = functools.partial(runtime.compile_for, lowered, effort, device.handle.platform)
+        # A callback or a constant that is passed in stands for something outside the text.
+        if len(text) > self._LONGEST or "callback" in text or "jax.const" in text:
+            return pool.submit(build)
+        signature = f"{text}{lowered.in_avals}{lowered.out_tree}{effort}"
+        key = hashlib.sha256(signature.encode()).digest(), device
+        with self._lock:
+            known = self._programs.pop(key, None)
+            if not known or not known.done() or known.cancelled() or known.exception():
+                known = pool.submit(build)
+            self._programs[key] = known
+            if len(self._programs) > self._MOST:
+                self._programs.popitem(last=False)
+        return known
+
+
+_COMPILED = CompiledPrograms()
 
 
 class Program:
-    """One group's `init` and `step`, each compiled in the background when first needed."""
+    """A group's model on a device.
+
+    Attributes:
+        leaves: The shapes of what a pool holds for one run.
+        fit: The sizes of its chunks and pools.
+        reports: The most reports that one call can make.
+        seconds: How long one step of a chunk takes: measured, or guessed, or None if unknown.
+    """
 
     def __init__(
-        self, group: int, model: Model, device: Device, pool: Executor, load: sizing.Load
+        self,
+        model: Model,
+        plan: Plan,
+        device: Device,
+        load: sizing.Load,
+        compilers: Executor,
+        check_nans: bool,
     ) -> None:
-        self.group, self.model, self._device, self._pool = group, model, device, pool
-        self._common = model.common
-        self.fit = sizing.fit(model.jaxpr, self._common.runs, load, device)
-        sizes = (math.prod(array.shape) * array.dtype.itemsize for array in model.state)
-        self.state_bytes = self._common.runs * sum(sizes)
-        self._compiled: dict[int, tuple[Future[Any] | None, Future[Any]]] = {}
+        self.model, self._plan, self._device = model, plan, device
+        self._load, self._compilers, self._check_nans = load, compilers, check_nans
+        runs = plan.inputs.runs
+        self.cost = sizing.measure(model.jaxprs[1], runs)
+        self.callbacks = frozenset().union(*(sizing.measure(x).callbacks for x in model.jaxprs))
+        self.leaves = model.state * (2 if rung.keeps_a_copy(plan) else 1)
+        self.state_bytes = runs * sum(math.prod(x.shape) * x.dtype.itemsize for x in self.leaves)
+        # A call that fails loses what was donated, and a solver's check fails by a callback.
+        self.donates = all(name.startswith("debug") for name in self.callbacks)
+        self._zeros: Future[Any] | None = None
+        self.reports = 1
+        self._resize(sizing.fit(self.cost, self.state_bytes, load, device))
 
-    def width(self, trials: int) -> int:
-        """The size of chunk for this many trials. Its compilation starts now, if it has not yet."""
-        width = self.fit.width(trials)
-        width += -width % self._device.count
-        if width not in self._compiled:
-            self._compiled[width] = self._compile(width)
-        return width
+    @property
+    def pool_shapes(self) -> Leaves:
+        """The arrays of a pool. Each shard has a last slot for lanes that have no trial."""
+        axes = self._device.shards * (self.fit.slots + 1), self._plan.inputs.runs
+        return [jax.ShapeDtypeStruct(axes + x.shape, x.dtype) for x in self.leaves]
 
-    def narrow(self, width: int, cause: BaseException) -> None:
-        """Use smaller chunks from now on, since one of this width ran out of memory."""
-        if width <= self._device.count:
+    def prepare(self) -> None:
+        """Start compiling, unless that has been done. This traces, so is for the user's thread."""
+        if self._compiled:
+            return
+        runtime.before_compiling()
+        shapes, device = self.pool_shapes, self._device
+        function = RungFunction(self.model, self._plan, self.reports, self._check_nans)
+        for width in filter(None, (self.fit.width, self.fit.thin)):
+            lowered = device.jit(function, self.donates).lower(shapes, *self._arguments(width))
+            self._compiled[width] = _COMPILED.compile(
+                lowered, self.fit.effort, device, self._compilers
+            )
+        if self.fit.slots * self.state_bytes > _ZEROS_ON_HOST:
+            zeros = jax.jit(
+                lambda: [jnp.zeros(x.shape, x.dtype) for x in shapes],
+                out_shardings=device.sharding(True),
+            )
+            self._zeros = _COMPILED.compile(zeros.lower(), "least", device, self._compilers)
+
+    def empty_pool(self) -> Leaves:
+        """The arrays of a pool with no trial in it."""
+        if self._zeros:
+            return self._zeros.result()()
+        return self._device.put([np.zeros(x.shape, x.dtype) for x in self.pool_shapes], spread=True)
+
+    def compiled(self, width: int) -> Any:
+        """The `RungFunction` for a width, once it has been compiled."""
+        return self._compiled[width].result()
+
+    def narrow(self, cause: BaseException) -> None:
+        """Use smaller chunks and pools from now on, since these ran out of memory."""
+        fit = self.fit
+        if fit.width == fit.slots == fit.pools == 1:
             raise SweepError(
-                f"the device ran out of memory with one trial at a time, on {self._common.runs} "
-                "folds and repeats. Use fewer of those, or a smaller model."
+                f"the device ran out of memory with one trial at a time, on "
+                f"{self._plan.inputs.runs} folds and repeats. Use fewer, or a smaller model."
             ) from cause
-        self.fit = self.fit._replace(widest=min(self.fit.widest, width // 2))
+        if fit.width == 1:
+            self._resize(fit._replace(slots=1, pools=1))
+        else:
+            width = fit.width // 2
+            self._resize(fit._replace(width=width, thin=0, slots=max(fit.slots // 2, width)))
 
-    def init(self, lanes: Any) -> list[Any]:
-        """The first states of a chunk."""
-        compiled = self._compiled[len(lanes.index)][0]
-        return (
-            compiled.result()(self._device.spread(lanes), self._common.arrays) if compiled else []
+    def _resize(self, fit: sizing.Fit) -> None:
+        plan, self.fit = self._plan, fit
+        self._compiled: dict[int, Future[Any]] = {}
+        self._zeros = None
+        self.seconds = fit.seconds if self.cost.known else None
+        longest = -(-max(steps for _, steps in self._load.stretches) // plan.training.every)
+        each = 8 * fit.width * plan.inputs.runs * len(self.model.metrics)
+        self.reports = min(longest, max(_METRIC_BYTES // each, 1))
+        if self.callbacks or len(rung.judges_on_device(plan)) < len(plan.rules.judges):
+            self.reports = 1  # so that no lane calls the host once its trial should have ended
+
+    def _arguments(self, width: int) -> tuple[Chunk, Common]:
+        plan, lanes = self._plan, width * self._device.shards
+        judges = len(rung.judges_on_device(plan))
+        shape: Any = jax.ShapeDtypeStruct
+        chunk = Chunk(
+            lanes=jax.tree.map(lambda x: shape((lanes,), x.dtype), self.model.lane),
+            slots=shape((lanes,), np.int32),
+            live=shape((lanes,), bool),
+            recorded=shape((lanes,), np.int32) if judges else None,
+            lowest=shape((lanes, 2), np.uint32) if plan.rules.scoring is Scoring.BEST else None,
+            memory=shape((lanes, judges, 2, 2), np.uint32) if judges else None,
         )
-
-    def step(self, state: list[Any], lanes: Any, step: int) -> tuple[list[Any], Any]:
-        """A chunk's next states, which take over the memory of `state`, and its metrics."""
-        compiled = self._compiled[len(lanes.index)][1].result()
-        return compiled(*self._device.spread((state, lanes)), np.int32(step), self._common.arrays)
-
-    def _compile(self, width: int) -> tuple[Future[Any] | None, Future[Any]]:
-        def stacked(tree: Any, *axes: int) -> Any:
-            return jax.tree.map(lambda x: jax.ShapeDtypeStruct(axes + x.shape, x.dtype), tree)
-
-        model, common = self.model, self._common
-        lanes, state = stacked(model.lane, width), stacked(model.state, width, common.runs)
-        # On a CPU donation costs a third more time, which only large states repay in memory.
-        donated = not self._device.is_cpu or width * self.state_bytes > 2**24
-        stepping = self._device.jitted(model.step, 2, 2, donated=(0,) * donated)
-        step = self._start(stepping, self.fit.step, state, lanes, np.int32(0), common.arrays)
-        if not state:
-            return None, step
-        starting = self._device.jitted(model.init, 1, 1)
-        return self._start(starting, self.fit.init, lanes, common.arrays), step
-
-    def _start(self, function: Any, effort: runtime.Effort, *args: Any) -> Future[Any]:
-        """Compile, unless a recent sweep compiled the very same program.
-
-        Every sweep traces the user's functions afresh. Keying on the functions, as `jit` does,
-        would keep stale values of any global that they read.
-        """
-        lowered = function.lower(*args)
-        options = runtime.compiler_options(effort) if self._device.is_cpu else None
-        build = functools.partial(lowered.compile, options)
-        text = lowered.as_text()
-        if "callback" in text or "jax.const" in text:  # these stand for things outside the text
-            return self._pool.submit(build)
-        digest = hashlib.sha256(f"{text}{lowered.in_avals}{effort}".encode()).digest()
-        key = digest, self._device
-        with _RECENT_LOCK:
-            known = _RECENT.pop(key, None)
-            usable = known and known.done() and not known.cancelled() and not known.exception()
-            _RECENT[key] = compiled = known if known and usable else self._pool.submit(build)
-            if len(_RECENT) > 128:
-                _RECENT.popitem(last=False)
-        return compiled
+        block = min(plan.inputs.block, plan.training.steps)
+        common = Common(
+            start=shape((), np.int32),
+            stop=shape((), np.int32),
+            bars=shape((self.reports, judges, 2, 2), np.uint32) if judges else None,
+            batches=[shape((block, *x.shape), x.dtype) for x in plan.inputs.first_batch],
+            shared=jax.tree.map(lambda x: shape(x.shape, x.dtype), plan.inputs.shared),
+        )
+        return chunk, common

@@ -1,7 +1,7 @@
-"""How many trials to put in a chunk, and how hard to optimise their program.
+"""How many trials to put in a chunk and in a pool, and how hard to optimise their program.
 
 Work is measured in bytes of intermediate values, of which a core gets through about 2^35 a second.
-No clock is read, so on one CPU the same sweep is cut into the same chunks every time.
+No clock is read, so on one machine the same sweep gets the same chunks every time.
 """
 
 import math
@@ -13,11 +13,28 @@ from somatize_jax import limits
 from somatize_jax._jax import runtime
 from somatize_jax._sweep.device import Device
 
-_CALL = 2**26  # enough to hide the cost of a call
-_THIN_CALL = 2**22  # as much as a call costs
-_CACHE = 2**26
-_COMPILATION = 2**32
 _WIDEST = 2**14
+_POOL_CHUNKS = 16  # if no state is kept for a later rung: enough to repack what pruners leave
+
+_CPU_SPEED = 2**35
+_CPU_CALL = 2**26  # enough work to hide the cost of a step's dispatch
+_CPU_THIN = 2**22  # as much work as that cost
+_CPU_CACHE = 2**26
+_CPU_COMPILATION = 2**32
+
+_GPU_SPEED = 2**42
+_GPU_LAUNCH = 2**22  # the work that fits in the latency of one operation
+_GPU_COMPILATION = 2**43
+
+
+class Cost(NamedTuple):
+    """What one step of one trial takes."""
+
+    memory: int  # each intermediate value counted once
+    traffic: int  # each counted once for every turn of its loops, and the arithmetic of products
+    operations: int
+    known: bool  # False if a loop has no fixed length, or the host is called
+    callbacks: frozenset[str]
 
 
 class Load(NamedTuple):
@@ -25,71 +42,104 @@ class Load(NamedTuple):
 
     wave: int  # the most trials at once
     stretches: list[tuple[int, int]]  # the trials and steps of each, in such a wave
-    trials: int
-    steps: int  # of all trials together
-    tails: int  # how many steps may be taken with few trials left
+    waves: float  # how many such waves all its trials would make
+    room: int  # its share of the memory for states
+    pruned: bool  # whether pruners may leave a few trials to run alone
+    together: bool  # whether all of a wave's states are worth keeping
     batch_size: int | None
 
 
 class Fit(NamedTuple):
-    """How a program suits the device."""
+    """How a program suits the device. Sizes are of one shard."""
 
-    widest: int  # the most trials in a chunk
-    narrowest: int  # below this, a smaller chunk saves less than compiling it costs
-    thin: int  # for the last few trials, if there are enough such steps to pay for it
-    init: runtime.Effort
-    step: runtime.Effort
-
-    def width(self, trials: int) -> int:
-        """One of a few sizes of chunk, for this many trials."""
-        if trials <= 2 * self.thin:
-            return min(self.thin, self.widest)
-        width = self.widest
-        while width // 4 >= max(trials, self.narrowest):
-            width //= 4
-        return width
+    width: int  # the trials in a chunk
+    thin: int  # a narrower chunk for the last few trials, if that repays its compilation; or 0
+    pools: int
+    slots: int  # the trials in a pool
+    effort: runtime.Effort
+    seconds: float  # a guess at one step of a chunk
 
 
-def fit(jaxpr: Any, runs: int, load: Load, device: Device) -> Fit:
-    """How to run a step, given its program for one run of one trial."""
-    memory, traffic = (max(1, runs * size) for size in _footprint(jaxpr))
-    narrowest = _power_of_two(max(_CALL // traffic, min(_CACHE // memory, 4)))
-    widest = _snug(narrowest, load) if device.is_cpu else _power_of_two(device.room // memory)
-    widest = min(load.batch_size or widest * device.count, limits.capacity(load.wave))
-    thin = _power_of_two(_THIN_CALL // traffic)
-    pays = device.is_cpu and load.tails * traffic * (min(narrowest, widest) - thin) > _COMPILATION
-    init: runtime.Effort = "quick" if traffic * load.trials > 4 * _COMPILATION else "least"
-    step: runtime.Effort = "shared" if load.wave >= 16 * device.threads * widest else "full"
-    step = step if traffic * load.steps > 8 * _COMPILATION else "serial"
-    return Fit(widest, narrowest, thin if pays else 0, init, step)
+def fit(cost: Cost, state_bytes: int, load: Load, device: Device) -> Fit:
+    """How to run a group's steps."""
+    wave = -(-load.wave // device.shards)
+    stretches = [(-(-count // device.shards), steps) for count, steps in load.stretches]
+    work = cost.traffic * load.waves * sum(count * steps for count, steps in stretches)
+    if device.is_cpu:
+        usual = _power_of_two(max(_CPU_CALL // cost.traffic, min(_CPU_CACHE // cost.memory, 4)))
+        widths = list(range(usual + usual // 4, usual - 1, -1))
+        overhead, speed, compilation = _CPU_THIN, _CPU_SPEED, _CPU_COMPILATION
+    else:
+        most = _power_of_two(device.room // cost.memory)
+        widths = [2**power for power in range(most.bit_length())]
+        overhead, speed, compilation = cost.operations * _GPU_LAUNCH, _GPU_SPEED, _GPU_COMPILATION
+
+    def total(width: int) -> float:
+        calls = sum(-(-count // width) * steps for count, steps in stretches)
+        if device.is_cpu:  # a multiple of 16 has measured a fifth slower, likely from the cache
+            return calls * width * (1.2 if width % 16 == 0 else 1)
+        return calls * (overhead + width * cost.traffic)
+
+    width = -(-load.batch_size // device.shards) if load.batch_size else min(widths, key=total)
+    width = min(width, limits.capacity(wave))
+    thin = _power_of_two(overhead // cost.traffic)
+    tail = sum(steps for count, steps in stretches if load.pruned or count <= 2 * thin)
+    repays = load.waves * tail * (width - thin) * cost.traffic > compilation
+    pools = min(device.threads, -(-wave // width))
+    chunks = -(-wave // (pools * width))
+    chunks = min(
+        chunks if load.together else min(chunks, _POOL_CHUNKS),
+        load.room // (pools * width * state_bytes + 1),
+    )
+    return Fit(
+        width=width,
+        thin=thin if repays and thin < width else 0,
+        pools=pools,
+        slots=width * max(chunks, 1),
+        effort=_effort(device, work / compilation, crowded=wave >= 16 * device.threads * width),
+        seconds=(overhead + width * cost.traffic) / speed,
+    )
 
 
-def _snug(about: int, load: Load) -> int:
-    """The width, up to a quarter above `about`, that leaves the fewest lanes idle.
+def measure(jaxpr: Any, runs: int = 1) -> Cost:
+    """The cost of a traced function, for so many runs."""
+    memory = traffic = operations = 0
+    known, callbacks = True, frozenset[str]()
+    for equation in jaxpr.eqns:
+        name, turns = equation.primitive.name, equation.params.get("length", 1)
+        inner = [measure(x) for x in jax.tree.leaves(equation.params) if hasattr(x, "eqns")]
+        own = sum(4 * math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
+        memory += own + sum(each.memory for each in inner)
+        if inner:
+            traffic += turns * sum(each.traffic for each in inner)
+            operations += turns * sum(each.operations for each in inner)
+        else:
+            traffic += max(own, own * _terms(equation) // 128)
+            operations += 1
+        if "callback" in name or name == "debug_print":
+            callbacks |= {name}
+        callbacks = callbacks.union(*(each.callbacks for each in inner))
+        known &= name != "while" and not callbacks and all(each.known for each in inner)
+    return Cost(max(1, runs * memory), max(1, runs * traffic), operations, known, callbacks)
 
-    A multiple of 16 has measured a fifth slower for each lane, likely from conflicts in the cache.
-    """
 
-    def cost(width: int) -> float:
-        lanes = sum((trials + -trials % width) * steps for trials, steps in load.stretches)
-        return lanes * (1.2 if width % 16 == 0 else 1)
+def _terms(equation: Any) -> int:
+    """How many products are summed for each number of a matrix product or a convolution."""
+    if equation.primitive.name == "dot_general":
+        (axes, _), _ = equation.params["dimension_numbers"]
+        return math.prod(equation.invars[0].aval.shape[axis] for axis in axes)
+    if equation.primitive.name == "conv_general_dilated":
+        kernel = equation.invars[1].aval.shape
+        return math.prod(kernel) // kernel[equation.params["dimension_numbers"].rhs_spec[0]]
+    return 1
 
-    return min(range(about + about // 4, about - 1, -1), key=cost)
+
+def _effort(device: Device, compilations: float, crowded: bool) -> runtime.Effort:
+    """The compiler's effort, given how many compilations the work ahead is worth."""
+    if compilations <= 8:
+        return "serial"
+    return "shared" if crowded and device.is_cpu else "full"
 
 
 def _power_of_two(most: int) -> int:
     return 1 << (min(max(most, 1), _WIDEST).bit_length() - 1)
-
-
-def _footprint(jaxpr: Any) -> tuple[int, int]:
-    """The bytes of a program's intermediate values: each counted once, and once per loop turn."""
-    memory = traffic = 0
-    for equation in jaxpr.eqns:
-        settings = jax.tree.leaves(equation.params)
-        inner = [_footprint(sub) for sub in settings if hasattr(sub, "eqns")]
-        own = sum(4 * math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
-        memory += own + sum(size for size, _ in inner)
-        traffic += (
-            equation.params.get("length", 1) * sum(size for _, size in inner) if inner else own
-        )
-    return memory, traffic

@@ -4,5 +4,6 @@ from somatize_jax.budget.base import Base
 from somatize_jax.budget.family import Budget
 from somatize_jax.budget.halving import Halving
 from somatize_jax.budget.hyperband import Hyperband
+from somatize_jax.budget.pbt import Pbt
 
-__all__ = ["Base", "Budget", "Halving", "Hyperband"]
+__all__ = ["Base", "Budget", "Halving", "Hyperband", "Pbt"]

@@ -1,7 +1,6 @@
 """Hyperband (Li et al., arXiv 1603.06560)."""
 
 import functools
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -14,16 +13,13 @@ from somatize_jax.errors import BudgetError
 from somatize_jax.goal import Goal
 
 
-@scheme.scheme("hyperband:{factor}:{goal}:from:{min_steps}")
+@scheme.scheme("hyperband:{factor}:{goal}[:from:{min_steps}]")
 class Hyperband(Base):
-    """Halving in several brackets, each of which starts judging one rung later than the last.
-
-    That hedges against trials that start slowly and end well.
-    """
+    """The budget that `Budget.hyperband` makes."""
 
     goal: Goal = scheme.direction()
     factor: int = scheme.count(2, default=3)
-    min_steps: int = scheme.count(1, default=1)
+    min_steps: int | None = scheme.count(1, default=None)
 
     def brackets(self, steps: int) -> np.ndarray:
         """Each bracket's slots, shuffled, so that any number of trials gets a fair mix."""
@@ -32,6 +28,7 @@ class Hyperband(Base):
 
 @functools.lru_cache(16)
 def _cycle(rungs: int, factor: int) -> np.ndarray:
+    """The array is shared between callers, and so is read-only."""
     slots = [-(-rungs * factor ** (used - 1) // used) for used in range(rungs, 0, -1)]
     if (total := sum(slots)) > limits.TRIALS:
         raise BudgetError(
@@ -39,12 +36,12 @@ def _cycle(rungs: int, factor: int) -> np.ndarray:
             f"{limits.TRIALS:,}. Raise min_steps, or lower the factor."
         )
     cycle = np.empty(total, int)
-    places = np.asarray(_places.on_host_unoptimized(np.int32(total), limits.capacity(total, 1024)))
+    places = np.asarray(_places.on_host_unoptimized(total, limits.capacity(total, 1024)))
     cycle[places[:total]] = np.repeat(np.arange(rungs), slots)
     cycle.flags.writeable = False
     return cycle
 
 
 @x64.kernel("capacity")
-def _places(n: Any, capacity: int) -> Array:
+def _places(n: int, capacity: int) -> Array:
     return permutation.places(jnp.uint64(0), n, capacity)

@@ -26,7 +26,22 @@ optuna = need("optuna", "optuna")
 
 
 def to_optuna(results: Results, storage: Any = None, study_name: str | None = None) -> Any:
-    """An Optuna study of the ended trials of a study or sweep, in `storage` for a dashboard."""
+    """Write the ended trials of a study or a sweep to an Optuna study.
+
+    Args:
+        results: A `Study`, or what `sweep` returned.
+        storage: An Optuna storage or its URL, which `optuna-dashboard` can then open.
+        study_name: Its name there. The default is the study's own.
+
+    Returns:
+        The Optuna study.
+
+    Examples:
+        >>> study = Study(Space().int("x", 0, 4), objectives="min")
+        >>> study.add({"x": 3}, 0.5)
+        >>> to_optuna(study).best_params
+        {'x': 3}
+    """
     study = optuna.create_study(
         storage=storage,
         study_name=study_name or getattr(results, "name", None),
@@ -64,10 +79,27 @@ def _frozen(trial: Trial, knobs: dict[Knob, Any], objectives: tuple[str, ...]) -
 
 
 def from_optuna(study: Any, space: Space | None = None, **settings: Any) -> Study:
-    """A `Study` that starts with an Optuna study's ended trials, and so learns from them.
+    """Make a `Study` that starts with an Optuna study's ended trials, and so learns from them.
 
-    Without a `space`, it is the one that those trials span. `settings` are those of `Study`, and
-    `n_trials` counts the old trials too. A failed trial that lacks a parameter is left out.
+    A trial that breaks one of the study's constraints comes over as pruned, so it is never the
+    best. A failed trial that lacks a parameter is left out.
+
+    Args:
+        study: The Optuna study.
+        space: The knobs. The default is the space that its trials span.
+        **settings: Other arguments of `Study`. `n_trials` counts the old trials too.
+
+    Returns:
+        The study.
+
+    Raises:
+        SpaceError: If no space can be made of the trials, or one does not fit `space`.
+
+    Examples:
+        >>> old = optuna.create_study()
+        >>> old.optimize(lambda trial: trial.suggest_int("x", 0, 4), n_trials=3)
+        >>> from_optuna(old).best_trial.score == old.best_value
+        True
     """
     trials = study.get_trials(deepcopy=False, states=ENDED)
     whole = [trial for trial in trials if trial.state is not THEIRS.FAIL]
@@ -88,13 +120,25 @@ def from_optuna(study: Any, space: Space | None = None, **settings: Any) -> Stud
             raise SpaceError(
                 f"Optuna's trial {trial.number} does not fit the space: {error}"
             ) from None
-        curve = [trial.intermediate_values[step] for step in sorted(trial.intermediate_values)]
-        metrics = {ours.objectives.names[0]: curve} if curve else {}
+        curve, state, message = trial.intermediate_values, STATES[trial.state], ""
+        if state is State.COMPLETED and not _feasible(trial):
+            state, message = State.PRUNED, "it breaks a constraint of the Optuna study"
         ours.add(
             point,
             trial.values,
-            state=STATES[trial.state],
-            metrics=metrics,
-            duration=trial.duration.total_seconds(),
+            state=state,
+            metrics={ours.objectives.names[0]: curve} if curve else {},
+            duration=max(trial.duration.total_seconds(), 0),
+            message=message,
         )
     return ours
+
+
+def _feasible(trial: Any) -> bool:
+    """Whether no constraint is above 0, or unknown. Optuna keeps them in a list, or one by one."""
+    values = [
+        np.ravel(np.array(value, float))
+        for key, value in trial.system_attrs.items()
+        if key.partition(":")[0] == "constraints"
+    ]
+    return all((each <= 0).all() for each in values)

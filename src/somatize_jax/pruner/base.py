@@ -1,105 +1,175 @@
-"""What every pruner shares: the kernel `judge`, the shell `verdict`, and pruning what diverged."""
+"""What every pruner shares: the kernel `judge`, the shell `verdict`, and pruning what diverged.
 
-import functools
-from collections.abc import Callable, Iterable
-from typing import Any, ClassVar
+A pruner's rule is its `_judge`, which reads whole curves. A loop asks after every report, so
+reading the whole curve each time would be quadratic. A pruner may therefore also have
+`_judge_next`, which reads one report and two numbers that it remembers of those before.
+"""
+
+from typing import ClassVar
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from somatize_jax import goal, limits, x64
-from somatize_jax._jax import runtime
 from somatize_jax._util import scores
 from somatize_jax.errors import PrunerError
 from somatize_jax.pruner import curves
 from somatize_jax.pruner.curves import Curves
-from somatize_jax.reason import Reason, Verdicts, unpacked
+from somatize_jax.reason import Packed, Reason, Verdicts, unpack_reason
 from somatize_jax.scheme import Scheme
 
-REPORTS = 64
-"""The least capacity of a curve in a shell."""
-
-_TRIALS = 128  # the least capacity for others
+LEAST_REPORTS, LEAST_TRIALS = 64, 128
+"""The least capacities to which curves are padded on the host."""
 
 
 class Base(Scheme):
-    """A pruner: when to give up. It stops nothing itself; the loop stops stepping."""
+    """A pruner says when to give up on a trial. It stops nothing itself: the loop stops stepping.
+
+    To write one, subclass this and define `_judge`, as the manual's page on the architecture shows.
+
+    Attributes:
+        compares: Whether it looks at other trials.
+    """
 
     _error = PrunerError
     compares: ClassVar[bool] = False
-    """Whether it looks at other trials."""
 
-    def verdict(self, mine: Any, others: Any = ()) -> Reason | None:
-        """Why the trial whose reports so far are `mine` should stop, or None."""
-        reports = scores.curve(mine)
-        rest = field(curves.table(others), len(reports)) if self.compares else None
-        return self.against(reports, rest)
+    def verdict(self, mine: object, others: object = ()) -> Reason | None:
+        """Judge one trial at its latest report.
 
-    def against(self, reports: np.ndarray | list[float], others: Any) -> Reason | None:
-        """`verdict`, given the others' `field` or its `digest`."""
-        mine = np.zeros(1 + limits.capacity(len(reports), REPORTS))
-        mine[0], mine[1 : 1 + len(reports)] = len(reports), reports
-        pairs = mine.view(np.uint32).reshape(-1, 2)
-        if others is None:
-            return unpacked(np.asarray(_alone(self, len(pairs))(pairs)))
-        few = isinstance(others, Curves) and others.values.size <= 2 * _TRIALS * REPORTS
-        kernel = _verdict.on_host_unoptimized if few else _verdict.on_host
-        return unpacked(kernel(runtime.placed(self), others, pairs))
+        Args:
+            mine: The trial's scores so far: a list, or a numpy, JAX or torch array.
+            others: The curves of the completed trials: a list of them, an array, or `Curves`.
 
-    def judge(self, mine: Any, others: Any = ()) -> Verdicts:
-        """The kernel: a verdict on each curve of `mine` at its latest report.
+        Returns:
+            Why the trial should stop, or None if it should go on.
 
-        Each side is `Curves`, an array `[..., reports]` or a list of curves.
+        Raises:
+            ScoreError: If a curve is not a list of numbers.
+
+        Examples:
+            >>> from somatize_jax import Pruner
+            >>> Pruner.median("min", startup=2).verdict([0.9], [[0.25], [0.75]]).bar
+            0.5
         """
-        return judge(self, Curves.of(mine), Curves.of(others) if self.compares else None)
+        reports = scores.curve(mine)
+        length = len(reports)
+        # The curve leads with its length, since passing an array costs more than reading it.
+        own = np.zeros(1 + limits.capacity(length, LEAST_REPORTS))
+        own[0], own[1 : 1 + length] = length, reports
+        rivals, run = None, _verdict.on_host
+        if self.compares:
+            rivals = pad_others(*curves.as_matrix(others), length)
+            if rivals.values.size <= 2 * LEAST_TRIALS * LEAST_REPORTS:
+                run = _verdict.on_host_unoptimized
+        return unpack_reason(run(self, x64.to_pairs(own), rivals))
 
-    def digest(self, others: Curves) -> Any:
-        """In a kernel: all that it needs of `others`, for judging many curves against them."""
-        return None
+    def judge(self, mine: object, others: object = ()) -> Verdicts:
+        """Judge a population, each trial at its latest report. This works under `jit` and `vmap`.
 
-    def _judge(self, mine: Curves, others: Any) -> Verdicts:
-        """In a kernel: the scheme's own rule. `others` is `Curves`, or their `digest`."""
+        Args:
+            mine: The curves to judge: an array `[..., reports]`, a list of curves, or `Curves`.
+            others: The curves of the completed trials, in any of the same forms.
+
+        Returns:
+            A verdict for each curve of `mine`.
+
+        Raises:
+            ScoreError: If a curve is not a list of numbers.
+
+        Examples:
+            >>> from somatize_jax import Pruner
+            >>> Pruner.threshold(upper=1).judge([[0.5], [2.0]]).pruned.tolist()
+            [False, True]
+        """
+        rivals = Curves.of(others) if self.compares else None
+        return _judge(self, Curves.of(mine), rivals)
+
+    def _judge(self, mine: Curves, others: Curves) -> Verdicts:
+        """In a kernel: the scheme's own rule. `others` is None unless it `compares`."""
+        raise NotImplementedError
+
+    def _judge_next(
+        self, memory: Array, latest: Array, reports: Array, bar: Array
+    ) -> tuple[Array, Verdicts]:
+        """In a kernel: the same rule, one report at a time.
+
+        Args:
+            memory: `[trials, 2]`: what this returned for the report before, or NaN at the first.
+            latest: `[trials]`: the new report.
+            reports: `[trials]`: how many there are with it.
+            bar: `[trials, 2]`: if it `compares`, what its `_bar` made of the other trials.
+
+        Returns:
+            The next memory, and the verdicts.
+        """
+        raise NotImplementedError
+
+    def _bar(self, best: Array) -> Array:
+        """In a kernel: `[..., 2]`, from the others' lowest losses so far, `[..., others]`."""
         raise NotImplementedError
 
 
-def field(others: scores.Table, reports: int) -> Curves:
+def pad_others(values: np.ndarray, lengths: np.ndarray, reports: int) -> Curves:
     """On the host: at least the first `reports` of other trials' curves, padded to capacities."""
-    trials = limits.capacity(len(others[0]), _TRIALS)
-    return curves.padded(*others, trials, limits.capacity(reports, REPORTS))
+    trials = limits.capacity(len(values), LEAST_TRIALS)
+    return curves.padded(values, lengths, trials, limits.capacity(reports, LEAST_REPORTS))
 
 
-def digests(pruners: Iterable[Base], others: scores.Table) -> list[Any]:
-    """On the host: all that each pruner needs of other trials, for judging many against them."""
-    return [
-        _digest.on_host(pruner, field(others, others[0].shape[1])) if pruner.compares else None
-        for pruner in pruners
-    ]
-
-
-@x64.kernel()
-def judge(pruner: Base, mine: Curves, others: Any) -> Verdicts:
-    """The one kernel behind every verdict."""
-    latest = mine.latest()
+def _or_diverged(pruner: Base, verdicts: Verdicts, latest: Array, reports: Array) -> Verdicts:
     hopeless = jnp.isnan(latest)
     if hasattr(pruner, "goal"):
         hopeless |= goal.loss(pruner.goal, latest) == jnp.inf
-    return pruner._judge(mine, others).unless_diverged(hopeless & (mine.lengths > 0), latest)
+    return verdicts._unless_diverged(hopeless & (reports > 0), latest)
+
+
+def is_incremental(pruner: Base) -> bool:
+    """Whether a pruner has `_judge_next`. A subclass with only a `_judge` of its own does not."""
+    return "_judge_next" in vars(type(pruner))
+
+
+def next_verdicts(
+    pruner: Base, memory: Array, latest: Array, reports: Array, bar: Array
+) -> tuple[Array, Verdicts]:
+    """In a kernel: `_judge_next`, with no memory at the first report, and pruning what diverged."""
+    memory = jnp.where(reports[:, None] > 1, memory, jnp.nan)
+    memory, verdicts = pruner._judge_next(memory, latest, reports, bar)
+    return memory, _or_diverged(pruner, verdicts, latest, reports)
 
 
 @x64.kernel()
-def _verdict(pruner: Base, others: Any, mine: x64.Pairs) -> Array:
-    """`mine` leads with its length, since passing each array costs more than reading it."""
+def _judge(pruner: Base, mine: Curves, others: Curves | None) -> Verdicts:
+    verdicts = pruner._judge(mine, others)  # type: ignore[arg-type]
+    return _or_diverged(pruner, verdicts, mine.latest(), mine.lengths)
+
+
+@x64.kernel()
+def _verdict(pruner: Base, mine: x64.Pairs, others: Curves | None) -> Packed:
     length = x64.unpack(mine[0]).astype(jnp.int32)
-    return judge(pruner, Curves.tree_unflatten(None, (mine[1:], length)), others).packed()
+    return _judge(pruner, Curves.tree_unflatten(None, (mine[1:], length)), others)._packed()
 
 
-@functools.lru_cache(16, typed=True)
-def _alone(pruner: Base, size: int) -> Callable[[np.ndarray], Any]:
-    like = np.zeros((size, 2), np.uint32)
-    return x64.bound(_verdict, runtime.placed(pruner), None, like=like, effort="quick")
+@x64.kernel()
+def judge_curves(pruner: Base, mine: Curves, others: Curves | None) -> Packed:
+    """The verdicts of `_judge`, for a loop."""
+    return _judge(pruner, mine, others)._packed()
+
+
+@x64.kernel()
+def judge_next(pruner: Base, packet: x64.Pairs) -> Packed:
+    """The verdicts of `_judge_next`, each followed by the trial's next memory.
+
+    A row of `packet` has a trial's memory, its latest report, their count, and the bar.
+    """
+    given = x64.unpack(packet)
+    latest, reports = given[:, 2], given[:, 3].astype(jnp.int32)
+    memory, verdicts = next_verdicts(pruner, given[:, :2], latest, reports, given[:, 4:])
+    packed = verdicts._packed()
+    return {kind: jnp.hstack([rows, x64.pack(memory)]) for kind, rows in packed.items()}
 
 
 @x64.kernel(effort="small")
-def _digest(pruner: Base, others: Curves) -> Any:
-    return pruner.digest(others)
+def bars(pruner: Base, best: x64.Pairs) -> Array:
+    """The pruner's `_bar` at each of some steps."""
+    return x64.pack(pruner._bar(x64.unpack(best)))

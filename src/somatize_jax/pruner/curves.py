@@ -1,4 +1,4 @@
-"""What trials have reported, as arrays."""
+"""What trials have reported, as the arrays that pruners and budgets read."""
 
 import enum
 from collections.abc import Iterable, Mapping
@@ -8,58 +8,109 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from numpy.typing import ArrayLike
 
-from somatize_jax import goal, x64
+from somatize_jax import x64
 from somatize_jax._jax import arrays
 from somatize_jax._util import scores
 from somatize_jax.errors import ScoreError
+from somatize_jax.goal import Goal, loss
 
 
 @jax.tree_util.register_pytree_node_class
 class Curves:
-    """Curves of scores, `[..., capacity]`, of which the first `lengths[...]` count. A pytree.
+    """The reports of some trials, in an array of a fixed shape. It is a pytree.
 
-    Without `lengths`, every curve is full. Host values keep all 64 bits across a `jit`.
+    Scores from the host keep all their 64 bits in it, even across a `jit` with x64 off.
+
+    Args:
+        values: The scores, `[..., capacity]`.
+        lengths: `[...]`: how many of each row's first scores count. By default all do.
+
+    Raises:
+        ScoreError: If `values` is one number, or a length is out of range.
+
+    Examples:
+        >>> from somatize_jax import Pruner
+        >>> curves = Curves([[0.5, 2.0], [0.5, 2.0]], lengths=[1, 2])
+        >>> Pruner.threshold(upper=1).judge(curves).pruned.tolist()
+        [False, True]
     """
 
-    def __init__(self, values: Any, lengths: Any = None) -> None:
-        values = scores.crossing(values)
-        shape = values.shape[: -1 if values.dtype == np.uint32 else None]
+    def __init__(self, values: ArrayLike, lengths: ArrayLike | None = None) -> None:
+        self.values = scores.crossing(values)
+        shape = self.values.shape
+        if self.values.dtype == np.uint32:  # pairs have an axis of their own
+            shape = shape[:-1]
         if not shape:
             raise ScoreError("a curve is every report so far, not one score. Pass a list of them.")
-        lengths = shape[-1] if lengths is None else lengths
-        if not x64.traced(lengths):
-            lengths = arrays.to_numpy(lengths)
-            if lengths.size and not 0 <= lengths.min() <= lengths.max() <= shape[-1]:
-                raise ScoreError(
-                    f"lengths run from {lengths.min()} to {lengths.max()}, "
-                    f"but the curves hold {shape[-1]} reports."
-                )
-        xp: Any = jnp if x64.traced(lengths) else np
-        self.values, self.lengths = values, xp.broadcast_to(lengths, shape[:-1]).astype(np.int32)
+        *trials, capacity = shape
+        if x64.traced(lengths):
+            self.lengths: Any = jnp.broadcast_to(jnp.asarray(lengths), trials).astype(np.int32)
+            return
+        counts = arrays.to_numpy(capacity if lengths is None else lengths)
+        if counts.size and not 0 <= counts.min() <= counts.max() <= capacity:
+            raise ScoreError(
+                f"lengths run from {counts.min()} to {counts.max()}, "
+                f"but the curves hold {capacity} reports."
+            )
+        self.lengths = np.broadcast_to(counts, trials).astype(np.int32)
 
     @classmethod
-    def of(cls, curves: Any) -> "Curves":
-        """`Curves`, an array `[..., reports]`, or a list of curves of any lengths."""
-        if isinstance(curves, Curves):
-            return curves
-        if isinstance(curves, list | tuple) and x64.traced(curves):
-            return cls(jnp.array(curves))
-        if hasattr(curves, "shape") or not isinstance(curves, Iterable):
-            return cls(curves)
-        curves = list(curves.values() if isinstance(curves, Mapping) else curves)
-        flat = curves and not np.shape(curves[0])
-        return cls(curves) if flat else cls(*scores.extended(scores.EMPTY, curves))
+    def of(cls, given: Any) -> "Curves":
+        """Gather curves that may differ in length.
+
+        Args:
+            given: A list or mapping of curves, one curve, an array `[..., reports]`, or `Curves`.
+
+        Returns:
+            The same curves in one array.
+
+        Raises:
+            ScoreError: If a curve is not a list of numbers.
+
+        Examples:
+            >>> Curves.of([[0.9, 0.5], [0.7]]).lengths.tolist()
+            [2, 1]
+        """
+        if isinstance(given, Curves):
+            return given
+        if isinstance(given, list | tuple) and x64.traced(given):
+            return cls(jnp.array(given))
+        if hasattr(given, "shape") or not isinstance(given, Iterable):
+            return cls(given)
+        items = list(given.values() if isinstance(given, Mapping) else given)
+        if items and not np.shape(items[0]):
+            return cls(items)
+        return cls(*scores.matrix(items))
 
     def reports(self) -> Array:
-        """In a kernel: float64 `[..., capacity]`, with NaN where nothing was reported."""
+        """Read the scores, in the `_judge` of a pruner.
+
+        Returns:
+            float64 `[..., capacity]`, with NaN where nothing was reported.
+
+        Examples:
+            >>> with jax.enable_x64(True):  # as it is in a kernel
+            ...     Curves([0.5, 0.4], lengths=1).reports().tolist()
+            [0.5, nan]
+        """
         values = x64.unpack(self.values)
         if not values.shape[-1]:
             return jnp.full((*values.shape[:-1], 1), jnp.nan)
         return jnp.where(jnp.arange(values.shape[-1]) < self.lengths[..., None], values, jnp.nan)
 
     def latest(self) -> Array:
-        """In a kernel: each curve's last report, or NaN if it has none."""
+        """Read each curve's last report, in the `_judge` of a pruner.
+
+        Returns:
+            float64 `[...]`, with NaN for a curve that is empty.
+
+        Examples:
+            >>> with jax.enable_x64(True):  # as it is in a kernel
+            ...     Curves([[0.5, 0.4], [0.9, 0.8]], lengths=[1, 2]).latest().tolist()
+            [0.5, 0.8]
+        """
         last = jnp.maximum(self.lengths - 1, 0)
         if not last.ndim:  # which is quicker to compile
             return lax.dynamic_index_in_dim(self.reports(), last, keepdims=False)
@@ -85,49 +136,38 @@ class Scoring(enum.StrEnum):
     MEAN = "mean"
 
     @classmethod
-    def read(cls, text: Any) -> "Scoring":
+    def read(cls, text: object) -> "Scoring":
         """The rule that `text` names."""
         if text not in tuple(cls):
             raise ScoreError(f'score must be "last", "best" or "mean", not {text!r}.')
-        return cls(text)
+        return cls(str(text))
 
-    def of(self, reports: np.ndarray, direction: goal.Goal) -> np.ndarray:
-        """On the host: each full curve's score, which is NaN if its last report is."""
+    def of(self, reports: np.ndarray, goal: Goal) -> np.ndarray:
+        """On the host: the score of each curve `[..., reports]`. NaN if the last report is."""
         last = reports[..., -1]
         if self is Scoring.LAST:
             return last
         if self is Scoring.MEAN:
             with np.errstate(invalid="ignore", over="ignore"):
                 return np.ascontiguousarray(reports).mean(axis=-1)
-        best = goal.loss(direction, np.fmin.reduce(goal.loss(direction, reports), axis=-1))
+        best = loss(goal, np.fmin.reduce(loss(goal, reports), axis=-1))
         return np.where(np.isnan(last), last, best)
 
-    def of_each(self, tables: list[np.ndarray], watched: int, direction: goal.Goal) -> np.ndarray:
-        """On the host: `[trials, objectives]`, from each objective's full curves.
 
-        Under "best", every objective is read at the report where the watched one was best.
-        """
-        if self is not Scoring.BEST:
-            return np.stack([self.of(table, direction) for table in tables], axis=1)
-        curves = tables[watched]
-        hits = curves == self.of(curves, direction)[:, None]
-        at = np.where(hits.any(axis=1), hits.argmax(axis=1), curves.shape[1] - 1)
-        rows = np.arange(len(at))
-        return np.stack([table[rows, np.minimum(at, table.shape[1] - 1)] for table in tables], 1)
+def as_matrix(given: object) -> tuple[np.ndarray, np.ndarray]:
+    """On the host: curves in any form as float64 `[trials, reports]`, and their lengths."""
+    if not isinstance(given, Curves):
+        return scores.matrix(given)
+    values = np.asarray(given.values)
+    if values.dtype == np.uint32:
+        values = x64.from_pairs(values)
+    return scores.floats(values).reshape(given.lengths.size, -1), np.ravel(given.lengths)
 
 
-def table(curves: Any) -> scores.Table:
-    """On the host: `Curves`, or many curves in any other form, as a table."""
-    if not isinstance(curves, Curves):
-        return scores.table(curves)
-    values = np.asarray(curves.values)
-    values = x64.from_pairs(values) if values.dtype == np.uint32 else values
-    return scores.floats(values).reshape(curves.lengths.size, -1), np.ravel(curves.lengths)
-
-
-def padded(values: np.ndarray, lengths: Any, trials: int, reports: int) -> Curves:
-    """On the host: a table with empty curves added up to `trials`, cut or padded to `reports`."""
-    room, counts = arrays.aligned((trials, reports), np.float64), np.zeros(trials, np.int32)
+def padded(values: np.ndarray, lengths: ArrayLike, trials: int, reports: int) -> Curves:
+    """On the host: curves with empty ones added up to `trials`, and cut or padded to `reports`."""
+    room = arrays.aligned((trials, reports), np.float64)
     room[: len(values), : values.shape[1]] = values[:, :reports]
+    counts = np.zeros(trials, np.int32)
     counts[: len(values)] = np.minimum(lengths, reports)
     return Curves.tree_unflatten(None, (x64.to_pairs(room), counts))

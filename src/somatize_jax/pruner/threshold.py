@@ -1,8 +1,7 @@
 """Judging against a constant."""
 
-from typing import Any
-
 import jax.numpy as jnp
+from jax import Array
 
 from somatize_jax import scheme, x64
 from somatize_jax.errors import PrunerError
@@ -13,7 +12,7 @@ from somatize_jax.reason import Kind, Verdicts
 
 @scheme.scheme("threshold:lower:{lower}:upper:{upper}")
 class Threshold(Base):
-    """Prunes a latest report that is outside the bounds. With neither, it prunes only NaN."""
+    """The pruner that `Pruner.threshold` and `Pruner.diverged` make."""
 
     lower: float | None = scheme.real(default=None)
     upper: float | None = scheme.real(default=None)
@@ -26,9 +25,16 @@ class Threshold(Base):
                 "Swap them."
             )
 
-    def _judge(self, mine: Curves, others: Any) -> Verdicts:
-        latest = mine.latest()
+    def _judge(self, mine: Curves, others: Curves) -> Verdicts:
+        return self._verdicts(mine.latest(), mine.lengths)
+
+    def _judge_next(
+        self, memory: Array, latest: Array, reports: Array, bar: Array
+    ) -> tuple[Array, Verdicts]:
+        return memory, self._verdicts(latest, reports)
+
+    def _verdicts(self, latest: Array, reports: Array) -> Verdicts:
         lower, upper = x64.unpack(self.lower), x64.unpack(self.upper)  # NaN for None
         outside = (latest < lower) | (latest > upper)
         bound = jnp.where(latest < lower, lower, upper)
-        return Verdicts.of(Kind.THRESHOLD, outside, mine.lengths, latest, bound, 0)
+        return Verdicts.of(Kind.THRESHOLD, outside, reports, latest, bound, 0)

@@ -1,1 +1,1 @@
-"""Tables and pictures of any set of trials."""
+"""Results as users read them: the best trials, dataframes, plots and one HTML page."""

@@ -4,11 +4,15 @@ import html
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from somatize_jax._util.extras import need
-from somatize_jax.report.view import View
 from somatize_jax.space.slot import Slot
 from somatize_jax.state import State
+from somatize_jax.trials.table import TrialTable
+
+Figure = Any
+"""A `plotly.graph_objects.Figure`. plotly is optional, and has no type annotations."""
 
 DOTS = 4000
 """The most trials that one panel draws. A browser is slow with more, and an eye gains nothing."""
@@ -22,14 +26,25 @@ COLOURS = {
 }
 
 
+def thinned(trials: np.ndarray, most: int, first: int = 0) -> np.ndarray:
+    """At most `most` of some trials: the `first` ones, and the others evenly spaced."""
+    if len(trials) <= most:
+        return trials
+    spaced = np.linspace(first, len(trials) - 1, most - first).astype(int)
+    return np.append(trials[:first], trials[spaced])
+
+
 def plain(text: str) -> str:
     """Text that plotly shows as it is. It would otherwise read tags in it."""
     return html.escape(text, quote=False)
 
 
-def figure(title: str, traces: list[dict[str, Any]], shown: int, of: int, **layout: Any) -> Any:
+def figure(
+    title: str, traces: list[dict[str, Any]], shown: int, of: int, **layout: object
+) -> Figure:
     """A plotly figure, which says so if it leaves trials out or has none."""
-    title += f" ({shown:,} of {of:,} trials drawn)" * (shown < of)
+    if shown < of:
+        title += f" ({shown:,} of {of:,} trials drawn)"
     if not shown:
         middle = {"x": 0.5, "y": 0.5, "xref": "paper", "yref": "paper", "showarrow": False}
         layout["annotations"] = [middle | {"text": "No trials to show"}]
@@ -38,14 +53,19 @@ def figure(title: str, traces: list[dict[str, Any]], shown: int, of: int, **layo
     )
 
 
-def dots(state: State, at: np.ndarray, x: Any, y: Any, **more: Any) -> dict[str, Any]:
+def dots(
+    state: State, trials: np.ndarray, x: ArrayLike, y: ArrayLike, **more: object
+) -> dict[str, Any]:
     """Some trials of one state, as markers."""
     marker = {
         "color": COLOURS[state],
         "size": 6,
         "opacity": 0.75 if state is State.COMPLETED else 0.4,
     }
-    hover = {"customdata": at, "hovertemplate": "trial %{customdata}<br>%{x}, %{y}<extra></extra>"}
+    hover = {
+        "customdata": trials,
+        "hovertemplate": "trial %{customdata}<br>%{x}, %{y}<extra></extra>",
+    }
     return (
         {"type": "scatter", "mode": "markers", "name": str(state), "x": x, "y": y, "marker": marker}
         | hover
@@ -53,12 +73,12 @@ def dots(state: State, at: np.ndarray, x: Any, y: Any, **more: Any) -> dict[str,
     )
 
 
-def score_axis(view: View, objective: int, values: np.ndarray) -> dict[str, Any]:
+def score_axis(table: TrialTable, objective: int, values: np.ndarray) -> dict[str, Any]:
     """An axis for scores: logarithmic if they are positive and a few would squash the rest."""
     values = values[np.isfinite(values)]
     log = len(values) and values.min() > 0 and values.max() / 10 > np.median(values)
     return {
-        "title": plain(view.objectives.names[objective]),
+        "title": plain(table.objectives.names[objective]),
         "type": "log" if log else "linear",
         "exponentformat": "e",
     }
@@ -71,7 +91,9 @@ def knob_axis(slot: Slot) -> dict[str, Any]:
         "type": "log" if slot.scale == "log" else "linear",
         "exponentformat": "e",
     }
-    return axis | (ticks(slot) | {"range": [-0.5, len(slot.options) - 0.5]} if slot.options else {})
+    if slot.options:
+        return axis | ticks(slot) | {"range": [-0.5, len(slot.options) - 0.5]}
+    return axis
 
 
 def ticks(slot: Slot) -> dict[str, Any]:

@@ -1,20 +1,40 @@
 """A picture of a partition's folds."""
 
-from typing import Any
-
 import numpy as np
+from numpy.typing import ArrayLike
 
 from somatize_jax import partition as partitions
-from somatize_jax.report.figures import figure
-from somatize_jax.report.view import thinned
+from somatize_jax.report.figures import Figure, figure, thinned
 
 _SAMPLES, _FOLDS = 1000, 50
 
 
-def plot_folds(partition: partitions.Base, n: int, classes: Any = None, groups: Any = None) -> Any:
-    """A row for each fold, showing which samples train, which are held out and which sit out.
+def plot_folds(
+    partition: partitions.Base,
+    n: int,
+    classes: ArrayLike | None = None,
+    groups: ArrayLike | None = None,
+) -> Figure:
+    """Plot a row for each fold, showing which samples train, are held out, or sit out.
 
     A large cut is shown by at most 1000 of its samples and 50 of its folds.
+
+    Args:
+        partition: How to cut the data.
+        n: The number of samples.
+        classes: Each sample's class, if the partition needs that.
+        groups: Each sample's group, if the partition needs that.
+
+    Returns:
+        A plotly figure.
+
+    Raises:
+        PartitionError: If the samples cannot be cut that way.
+
+    Examples:
+        >>> from somatize_jax import Partition
+        >>> plot_folds(Partition.time_series(5, gap=4), 100).layout.title.text
+        'timeseries:5:gap:4'
     """
     folds = partition.folds(n, classes, groups)
     at, rows = thinned(np.arange(n), _SAMPLES), thinned(np.arange(len(folds)), _FOLDS).tolist()

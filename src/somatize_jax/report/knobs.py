@@ -8,23 +8,26 @@ import numpy as np
 from somatize_jax.report.figures import (
     COLOURS,
     DOTS,
+    Figure,
     dots,
     figure,
     knob_axis,
     plain,
     score_axis,
+    thinned,
     ticks,
 )
 from somatize_jax.report.importance import importances
-from somatize_jax.report.view import View, thinned
 from somatize_jax.state import State
+from somatize_jax.trials.ranking import in_order
+from somatize_jax.trials.table import TrialTable
 
 _KNOBS, _ACROSS = 12, 4
 
 
-def param_importances(view: View, objective: int) -> Any:
+def param_importances(table: TrialTable, objective: int) -> Figure:
     """Each knob's share of the score's variation."""
-    shares = dict(list(importances(view, objective).items())[:30])
+    shares = dict(list(importances(table, objective).items())[:30])
     bars: dict[str, Any] = {
         "type": "bar",
         "orientation": "h",
@@ -44,55 +47,60 @@ def param_importances(view: View, objective: int) -> Any:
     return figure("Knob importances", [bars], len(shares), len(shares), **axes)
 
 
-def slices(view: View, objective: int, knobs: Sequence[str] | None) -> Any:
+def slices(table: TrialTable, objective: int, knobs: Sequence[str] | None) -> Figure:
     """The score against each knob, for the trials in which it is active."""
-    everyone, positions = view.scored(objective, State.COMPLETED), _chosen(view, objective, knobs)
-    at = thinned(everyone, DOTS // 2, 200)
-    numbers, scores = view.numbers(at), view.columns.scores[at, objective]
+    everyone, positions = (
+        in_order(table, objective, State.COMPLETED),
+        _chosen(table, objective, knobs),
+    )
+    rows = thinned(everyone, DOTS // 2, 200)
+    numbers, scores = table.numbers(rows), table.scores[rows, objective]
     across, traces, layout = min(len(positions), _ACROSS), [], {}
     for panel, position in enumerate(positions):
-        suffix, active = str(panel + 1) * (panel > 0), ~np.isnan(numbers[:, position])
+        suffix = str(panel + 1) if panel else ""  # as plotly numbers its axes
+        active = ~np.isnan(numbers[:, position])
         axes = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
         x, y = numbers[active, position], scores[active]
-        traces.append(dots(State.COMPLETED, at[active], x, y, **axes))
-        layout[f"xaxis{suffix}"] = knob_axis(view.layout[position])
-        inner = {"title": None, "showticklabels": False} if panel % across else {}
-        layout[f"yaxis{suffix}"] = (
-            score_axis(view, objective, scores) | inner | ({"matches": "y"} if panel else {})
-        )
-    rows = -(-len(positions) // across)
-    grid = {"rows": rows, "columns": across, "pattern": "independent", "xgap": 0.12, "ygap": 0.35}
+        traces.append(dots(State.COMPLETED, rows[active], x, y, **axes))
+        layout[f"xaxis{suffix}"] = knob_axis(table.space.layout[position])
+        layout[f"yaxis{suffix}"] = y_axis = score_axis(table, objective, scores)
+        if panel:
+            y_axis["matches"] = "y"
+        if panel % across:
+            y_axis |= {"title": None, "showticklabels": False}
+    down = -(-len(positions) // across)
+    grid = {"rows": down, "columns": across, "pattern": "independent", "xgap": 0.12, "ygap": 0.35}
     return figure(
         "Slices",
         traces,
-        len(at),
+        len(rows),
         len(everyone),
         grid=grid,
         showlegend=False,
-        height=180 + 270 * rows,
+        height=180 + 270 * down,
         **layout,
     )
 
 
-def parallel_coordinate(view: View, objective: int, knobs: Sequence[str] | None) -> Any:
+def parallel_coordinate(table: TrialTable, objective: int, knobs: Sequence[str] | None) -> Figure:
     """A line for each completed trial through its knobs, darker where its score is better."""
-    everyone = view.scored(objective, State.COMPLETED)
-    at = thinned(everyone, DOTS // 2, 200)
-    if not len(at):
+    everyone = in_order(table, objective, State.COMPLETED)
+    rows = thinned(everyone, DOTS // 2, 200)
+    if not len(rows):
         return figure("Parallel coordinates", [], 0, 0)
-    numbers, scores = view.numbers(at), view.columns.scores[at, objective]
-    axes = [_dimension(score_axis(view, objective, scores), scores)]
-    for position in _chosen(view, objective, knobs):
-        slot = view.layout[position]
+    numbers, scores = table.numbers(rows), table.scores[rows, objective]
+    axes = [_dimension(score_axis(table, objective, scores), scores)]
+    for position in _chosen(table, objective, knobs):
+        slot = table.space.layout[position]
         axes.append(
             _dimension(knob_axis(slot), numbers[:, position], ticks(slot) if slot.options else None)
         )
     line = {
-        "color": -np.arange(len(at)),
+        "color": -np.arange(len(rows)),
         "colorscale": [[0, "#dbeafe"], [0.8, "#60a5fa"], [1, "#172554"]],
     }
     trace = {"type": "parcoords", "dimensions": axes, "line": line}
-    return figure("Parallel coordinates", [trace], len(at), len(everyone), margin={"t": 110})
+    return figure("Parallel coordinates", [trace], len(rows), len(everyone), margin={"t": 110})
 
 
 def _dimension(
@@ -119,10 +127,12 @@ def _dimension(
     return {"label": axis["title"], "values": values} | marks
 
 
-def _chosen(view: View, objective: int, knobs: Sequence[str] | None) -> list[int]:
+def _chosen(table: TrialTable, objective: int, knobs: Sequence[str] | None) -> list[int]:
     """The knobs that were asked for, or else all, or in a large space the most important."""
     if not knobs:
-        knobs = list(view.layout.positions)
+        knobs = list(table.space.layout.positions)
         if len(knobs) > _KNOBS:
-            knobs = (list(importances(view, objective)) or knobs)[:_KNOBS]
-    return [view.layout.position(knob) for knob in ([knobs] if isinstance(knobs, str) else knobs)]
+            knobs = (list(importances(table, objective)) or knobs)[:_KNOBS]
+    return [
+        table.space.layout.position(knob) for knob in ([knobs] if isinstance(knobs, str) else knobs)
+    ]

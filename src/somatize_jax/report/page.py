@@ -2,13 +2,12 @@
 
 import html
 from collections.abc import Iterable
-from typing import Any
 
 import numpy as np
 
 from somatize_jax._util.extras import need
-from somatize_jax.report import course, knobs, table
-from somatize_jax.report.view import View
+from somatize_jax.report import export, knobs, progress
+from somatize_jax.trials.table import TrialTable
 
 _STYLE = """
 body { font: 15px/1.5 system-ui, sans-serif; color: #111827 }
@@ -20,21 +19,23 @@ th, td { text-align: left; padding: .25rem .75rem; border-bottom: 1px solid #e5e
 """
 
 
-def page(view: View, title: str, summary: str, best: list[int]) -> str:
+def page(table: TrialTable, title: str, summary: str, best: list[int]) -> str:
     """The summary, a table of the `best` trials, and every plot that applies."""
-    several, watched = len(view.objectives.goals) > 1, view.objectives.watched
-    figures = [course.pareto_front(view, 0, 1)] if several else []
-    figures += [course.optimization_history(view, at) for at in range(len(view.objectives.goals))]
-    figures += [knobs.param_importances(view, watched), knobs.slices(view, watched, None)]
-    figures += [knobs.parallel_coordinate(view, watched, None)]
-    if view.columns.reports.max(initial=0) > 1:
-        figures += [course.intermediate_values(view, watched)]
-    figures += [course.timeline(view)]
+    several, watched = len(table.objectives.goals) > 1, table.objectives.watched
+    figures = [progress.pareto_front(table, 0, 1)] if several else []
+    figures += [
+        progress.optimization_history(table, at) for at in range(len(table.objectives.goals))
+    ]
+    figures += [knobs.param_importances(table, watched), knobs.slices(table, watched, None)]
+    figures += [knobs.parallel_coordinate(table, watched, None)]
+    if table.report_counts(np.arange(table.size)).max(initial=0) > 1:
+        figures += [progress.intermediate_values(table, watched)]
+    figures += [progress.timeline(table)]
     options = {"full_html": False, "include_plotlyjs": False, "config": {"displaylogo": False}}
     plots = "\n".join(
         one.to_html(default_height=one.layout.height or 450, **options) for one in figures
     )
-    cells = table.columns(view, np.array(best, int))
+    cells = export.columns(table, np.array(best, int))
     cells = {
         key: column.tolist()
         for key, column in cells.items()
@@ -54,6 +55,6 @@ def page(view: View, title: str, summary: str, best: list[int]) -> str:
 """
 
 
-def _row(tag: str, values: Iterable[Any]) -> str:
-    texts = (f"{x:.6g}" if isinstance(x, float) and x == x else table.text(x) for x in values)
+def _row(tag: str, values: Iterable[object]) -> str:
+    texts = (f"{x:.6g}" if isinstance(x, float) and x == x else export.text(x) for x in values)
     return "<tr>" + "".join(f"<{tag}>{html.escape(text)}</{tag}>" for text in texts) + "</tr>"

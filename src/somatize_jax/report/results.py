@@ -1,82 +1,272 @@
-"""The best of any set of trials."""
+"""What a study and a sweep's results both offer: their best trials, and tables and plots of all."""
 
-import collections
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from somatize_jax import limits, pareto
+from somatize_jax import limits, reason
 from somatize_jax._util import checks, notation
+from somatize_jax._util.lazy import Lazy
 from somatize_jax.errors import ResultsError
-from somatize_jax.reason import KINDS
-from somatize_jax.report.methods import Reported
-from somatize_jax.report.view import Columns, View
+from somatize_jax.report import export, importance, knobs, progress
+from somatize_jax.report.figures import Figure
 from somatize_jax.space import Space
 from somatize_jax.state import STATES, State
+from somatize_jax.trials import ranking
 from somatize_jax.trials.objectives import Objectives
+from somatize_jax.trials.table import TrialTable
 from somatize_jax.trials.trial import Trial
 
+if TYPE_CHECKING:
+    import pandas
 
-class Results(Reported):
-    """What both loops offer about their trials."""
+T = TypeVar("T")
+
+
+class Results:
+    """The trials of a search. Plots need the `plots` extra, and are plotly figures.
+
+    Attributes:
+        space: The knobs.
+        objectives: The metrics that are optimised, as `names` and `goals`.
+    """
 
     space: Space
     objectives: Objectives
+    _table: TrialTable
 
     @property
     def trials(self) -> Sequence[Trial]:
-        """Every trial, in the order of their indices."""
-        raise NotImplementedError
-
-    def _columns(self) -> Columns:
-        raise NotImplementedError
-
-    def _numbers(self, at: np.ndarray) -> np.ndarray:
-        raise NotImplementedError
+        """Every trial, in the order of their indices. Each is made when it is read."""
+        return self._read(lambda table: Lazy(table.size, table.trial, "trials"))
 
     @property
     def best_trial(self) -> Trial:
-        """The completed trial with the best score. A tie goes to the lower index."""
+        """The completed trial with the best score. A tie goes to the lower index.
+
+        Raises:
+            ResultsError: If none completed, or there are several objectives.
+        """
         if len(self.objectives.goals) > 1:
             raise ResultsError(
                 f"with {len(self.objectives.goals)} objectives no single trial is the best. "
                 f"Choose among best_trials, the {len(self.best_trials)} on the Pareto front."
             )
-        if not (best := self.top(1)):
-            raise ResultsError(f"no trial completed, so none is the best: {self._counted()}.")
+        best = self.top(1)
+        if not best:
+            raise ResultsError(f"no trial completed, so none is the best: {self._summary()}.")
         return best[0]
 
     @property
     def best_trials(self) -> list[Trial]:
         """The completed trials that no other beats: with several objectives, the Pareto front."""
-        (states, scores, *_), trials = self._columns(), self.trials
-        completed = np.flatnonzero(states == State.COMPLETED.code)
-        front = completed[pareto.front(scores[completed], self.objectives.goals)]
-        return [trials[at] for at in front.tolist()]
+        return self._read(lambda table: list(map(table.trial, ranking.front(table).tolist())))
 
     def top(self, n: int) -> list[Trial]:
-        """The best `n` completed trials. With several objectives, by front and then by crowding."""
+        """List the best completed trials.
+
+        Args:
+            n: How many, at most.
+
+        Returns:
+            The trials, best first. With several objectives, by Pareto front and then by crowding.
+
+        Raises:
+            ResultsError: If `n` is not a count.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="max", strategy="grid")
+            >>> study = study.optimize(lambda trial: trial.params["x"], progress=False)
+            >>> [trial.score for trial in study.top(2)]
+            [4.0, 3.0]
+        """
         n = checks.whole(n, "n", ResultsError, 0, limits.LAST_TRIAL)
-        best, trials = self._ranked(n).tolist(), self.trials
-        return [trials[at] for at in best]
+        return self._read(lambda table: list(map(table.trial, ranking.top(table, n).tolist())))
 
     def counts(self) -> dict[str, int]:
-        """How many trials are in each state, with the pruned ones counted by their reason."""
-        states, _, reasons, *_ = self._columns()
-        pruned = states == State.PRUNED.code
-        counts = collections.Counter(
-            dict(zip(map(str, STATES), np.bincount(states[~pruned]).tolist(), strict=False))
-        )
-        for kind, count in zip(KINDS, np.bincount(reasons[pruned]).tolist(), strict=False):
-            counts[f"pruned ({kind})" if kind else "pruned"] = count
-        return dict(+counts)
+        """Count the trials.
 
-    def view(self) -> View:
-        """The trials as they stand now, for tables and plots."""
-        return View(self.space.layout, self.objectives, self._columns(), self.trials, self._numbers)
+        Returns:
+            How many are in each state, with the pruned ones counted by their reason.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.add({"x": 0}, 0.5)
+            >>> study.add({"x": 1}, float("nan"))
+            >>> study.counts()
+            {'completed': 1, 'pruned (diverged)': 1}
+        """
+        return self._read(_counts)
+
+    def trials_dataframe(self) -> "pandas.DataFrame":
+        """Make a table of the trials. This needs the `pandas` extra.
+
+        Returns:
+            A row for each trial, with a column for each metric, and `params.name` for each knob.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives={"loss": "min"})
+            >>> study.add({"x": 1}, {"loss": 0.3, "accuracy": 0.9})
+            >>> study.trials_dataframe().loc[0, ["loss", "accuracy", "params.x"]].tolist()
+            [np.float64(0.3), np.float64(0.9), np.int64(1)]
+        """
+        return self._read(export.dataframe)
+
+    def param_importances(self, objective: str | int | None = None) -> dict[str, float]:
+        """Estimate how much each knob matters, in the region that was searched.
+
+        This is the permutation importance of Breiman, "Random Forests" (2001).
+
+        Args:
+            objective: The name or position of an objective. The default is the watched one.
+
+        Returns:
+            Each knob's share of the score's variation, largest first.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4).int("y", 0, 4), "s", "min", strategy="grid")
+            >>> list(study.optimize(lambda t: t.params["y"], progress=False).param_importances())
+            ['y', 'x']
+        """
+        return self._read(lambda table: importance.importances(table, self._position(objective)))
+
+    def plot_optimization_history(self, objective: str | int | None = None) -> Figure:
+        """Plot each completed trial's score, and the best so far.
+
+        Args:
+            objective: The name or position of an objective. The default is the watched one.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.plot_optimization_history().layout.title.text
+            'Optimization history'
+        """
+        return self._read(
+            lambda table: progress.optimization_history(table, self._position(objective))
+        )
+
+    def plot_intermediate_values(self, objective: str | int | None = None) -> Figure:
+        """Plot the trials' curves, with the pruned ones dashed.
+
+        Args:
+            objective: The name or position of an objective. The default is the watched one.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.plot_intermediate_values().layout.title.text
+            'Intermediate values'
+        """
+        return self._read(
+            lambda table: progress.intermediate_values(table, self._position(objective))
+        )
+
+    def plot_timeline(self) -> Figure:
+        """Plot when each trial ran.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.plot_timeline().layout.title.text
+            'Timeline'
+        """
+        return self._read(progress.timeline)
+
+    def plot_pareto_front(self, x: str | int = 0, y: str | int = -1) -> Figure:
+        """Plot two objectives against each other, with the Pareto front marked.
+
+        Args:
+            x: The name or position of one objective.
+            y: That of another. The default is the last.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives=["min", "max"])
+            >>> study.plot_pareto_front().layout.title.text
+            'Pareto front'
+        """
+        first, second = self._position(x), -1 if y == -1 else self._position(y)
+        return self._read(lambda table: progress.pareto_front(table, first, second))
+
+    def plot_param_importances(self, objective: str | int | None = None) -> Figure:
+        """Plot `param_importances`.
+
+        Args:
+            objective: The name or position of an objective. The default is the watched one.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.plot_param_importances().layout.title.text
+            'Knob importances'
+        """
+        return self._read(lambda table: knobs.param_importances(table, self._position(objective)))
+
+    def plot_slice(
+        self, params: Sequence[str] | None = None, objective: str | int | None = None
+    ) -> Figure:
+        """Plot the score against each knob, for the trials in which it is active.
+
+        Args:
+            params: The knobs to draw. The default is all, or the 12 that matter most.
+            objective: The name or position of an objective. The default is the watched one.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.plot_slice().layout.title.text
+            'Slices'
+        """
+        return self._read(lambda table: knobs.slices(table, self._position(objective), params))
+
+    def plot_parallel_coordinate(
+        self, params: Sequence[str] | None = None, objective: str | int | None = None
+    ) -> Figure:
+        """Plot a line for each completed trial through its knobs, darker if it is better.
+
+        Args:
+            params: The knobs to draw. The default is all, or the 12 that matter most.
+            objective: The name or position of an objective. The default is the watched one.
+
+        Returns:
+            The figure.
+
+        Examples:
+            >>> from somatize_jax import Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.plot_parallel_coordinate().layout.title.text
+            'Parallel coordinates'
+        """
+        return self._read(
+            lambda table: knobs.parallel_coordinate(table, self._position(objective), params)
+        )
 
     def __repr__(self) -> str:
-        lines = [f"{len(self.trials):,} trials: {self._counted()}"]
+        lines = [f"{len(self.trials):,} trials: {self._summary()}"]
         if len(self.objectives.goals) > 1:
             return f"{lines[0]}\n{len(self.best_trials):,} on the Pareto front"
         for best in self.top(1):
@@ -87,18 +277,32 @@ class Results(Reported):
             ]
         return "\n".join(lines)
 
-    def _ranked(self, n: int) -> np.ndarray:
-        """The best `n` completed trials, best first."""
-        states, scores, *_ = self._columns()
-        completed, goals = np.flatnonzero(states == State.COMPLETED.code), self.objectives.goals
-        scores = scores[completed]
-        if len(goals) > 1:
-            order = np.lexsort((-pareto.crowding(scores, goals), pareto.ranks(scores, goals)))
-            return completed[order[:n]]
-        losses = self.objectives.losses(scores)[:, 0]
-        if n == 1 and len(losses):
-            return completed[losses.argmin(axis=0, keepdims=True)]
-        return completed[np.argsort(losses, kind="stable")[:n]]
+    def _read(self, reader: Callable[[TrialTable], T]) -> T:
+        """Call `reader` on the table, up to date and with nobody writing to it."""
+        return reader(self._table)
 
-    def _counted(self) -> str:
-        return ", ".join(f"{count:,} {what}" for what, count in self.counts().items()) or "none ran"
+    def _lost(self) -> int:
+        """How many of the running trials have a worker that seems to be dead."""
+        return 0
+
+    def _position(self, objective: str | int | None) -> int:
+        return self.objectives.position(objective, ResultsError)
+
+    def _summary(self) -> str:
+        counts = self.counts()
+        lost = min(self._lost(), counts.get("running", 0))
+        if lost:
+            counts |= {"running": counts["running"] - lost, "lost": lost}
+        return (
+            ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "none ran"
+        )
+
+
+def _counts(table: TrialTable) -> dict[str, int]:
+    pruned = table.states == State.PRUNED.code
+    by_state = np.bincount(table.states[~pruned]).tolist()
+    by_kind = np.bincount(table.reasons[pruned, reason.CODE].astype(int)).tolist()
+    counts = dict(zip(map(str, STATES), by_state, strict=False))
+    for kind, count in zip(table.kinds, by_kind, strict=False):
+        counts[f"pruned ({kind})" if kind else "pruned"] = count
+    return {what: count for what, count in counts.items() if count}

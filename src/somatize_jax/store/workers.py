@@ -1,78 +1,109 @@
-"""Who is running a trial, and whether they are still alive."""
+"""Who is running a trial, and whether they are still alive.
+
+A worker's name is `machine-pid-birth-token`. On the same machine, the system says at once whether
+that process lives and runs. From elsewhere only its heartbeat shows, which is timed on the
+watcher's own clock so that clocks need not agree.
+"""
 
 import contextlib
 import functools
 import hashlib
-import itertools
 import os
 import pathlib
-import threading
+import re
+import subprocess
+import sys
 import time
 import weakref
 
-_HERE: weakref.WeakValueDictionary[str, "Worker"] = weakref.WeakValueDictionary()
+from somatize_jax.store import files, heartbeat
+
+_NAME = re.compile(r"(\w+)-(\d+)-(\w+)-\w+")
 
 
 class Worker:
-    """One `Study` in one process. Its name is `machine-pid-birth-token`.
-
-    On the same machine, the system says at once whether that process lives. From elsewhere only
-    its heartbeat shows, which is timed on the watcher's own clock so that clocks need not agree.
-    """
+    """One `Study` in one process."""
 
     def __init__(self, folder: pathlib.Path | None, lease: float) -> None:
-        self.pid, self._lease = os.getpid(), lease
-        self.name = f"{_machine()}-{self.pid}-{_birth(self.pid)}-{os.urandom(4).hex()}"
-        self._beats = folder and folder / "workers"
-        self._seen: dict[str, tuple[bytes, float]] = {}
-        _HERE[self.name] = self
-        if self._beats:
-            stop = threading.Event()
-            beat = threading.Thread(
-                target=_beat, args=(self._beats / self.name, lease / 6, stop), daemon=True
+        self.pid, self._folder, self._lease = os.getpid(), folder, lease
+        birth = heartbeat.process_status(self.pid)[1]
+        self.name = f"{_machine()}-{self.pid}-{birth}-{os.urandom(4).hex()}"
+        self._seen: dict[str, tuple[bytes, float]] = {}  # each other's last beat, and since when
+        self._heart: subprocess.Popen[bytes] | None = None
+
+    def beat(self) -> None:
+        """Start the heartbeat, unless it is going."""
+        if self._folder is None or (self._heart and self._heart.poll() is None):
+            return
+        self.rest()
+        path, pause = self._folder / "workers" / self.name, min(self._lease / 6, 1)
+        with files.explained(path.parent):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text("0\n")
+            self._heart = subprocess.Popen(
+                [sys.executable, "-I", "-S", heartbeat.__file__, path, str(pause), str(self.pid)],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.DEVNULL,
+                stderr=subprocess.DEVNULL,
+                start_new_session=True,  # out of reach of a terminal's Ctrl-C
             )
-            beat.start()
-            weakref.finalize(self, _retire, self._beats / self.name, self.pid, stop)
+        self._stop = weakref.finalize(self, _stop, self._heart, path, self.pid)
 
-    def sees_dead(self, other: str) -> bool:
-        """Whether another worker has died, or has been silent for a whole lease."""
-        if not other:  # a trial that was being added when its process died
+    def rest(self) -> None:
+        """Stop the heartbeat, while this worker holds no trial."""
+        if self._heart:
+            self._stop()
+            self._heart = None
+
+    def sees_dead(self, other: str | None) -> bool:
+        """Whether a worker of another process has died, or has been silent for a whole lease."""
+        if other is None or self._folder is None:  # a process died while it added a trial
             return True
-        machine, pid, birth, _ = other.split("-")
-        if machine == _machine() != "0":
-            if _birth(int(pid)) != birth:
-                return self._bury(other)
-            if int(pid) == self.pid:
-                return other not in _HERE
-        if self._beats is None:
-            return other not in _HERE
-        beat = b""
-        with contextlib.suppress(OSError):
-            beat = (self._beats / other).read_bytes()
-        if other not in self._seen or self._seen[other][0] != beat:
-            self._seen[other] = beat, time.monotonic()
-        return time.monotonic() - self._seen[other][1] > self._lease and self._bury(other)
-
-    def _bury(self, other: str) -> bool:
-        self._seen.pop(other, None)
-        if self._beats and other.replace("-", "").isalnum():
+        path, alive = self._folder / "workers" / other, _known_alive(other)
+        if alive is None:
+            beat = b""
             with contextlib.suppress(OSError):
-                (self._beats / other).unlink()
+                beat = path.read_bytes()
+            if other not in self._seen or self._seen[other][0] != beat:
+                self._seen[other] = beat, time.monotonic()
+            alive = time.monotonic() - self._seen[other][1] <= self._lease
+        else:
+            self._seen.pop(other, None)
+        if not alive and _NAME.fullmatch(other):
+            with contextlib.suppress(OSError):
+                path.unlink()
+        return not alive
+
+
+def is_lost(folder: pathlib.Path, worker: str | None, lease: float) -> bool:
+    """Whether a worker seems dead at a glance. It trusts the clocks, so is only to show."""
+    if worker is None:
+        return True
+    if (alive := _known_alive(worker)) is not None:
+        return not alive
+    try:
+        return time.time() - (folder / "workers" / worker).stat().st_mtime > lease
+    except OSError:
         return True
 
 
-def _beat(path: pathlib.Path, pause: float, stop: threading.Event) -> None:
-    for count in itertools.count():
-        with contextlib.suppress(OSError):  # the next entry in the journal reports a full disk
-            path.parent.mkdir(exist_ok=True)
-            path.write_text(f"{count}\n")
-        if stop.wait(pause):
-            return
+def _known_alive(worker: str) -> bool | None:
+    """True if the system shows a worker running, False if it shows it gone, and otherwise None."""
+    parts = _NAME.fullmatch(worker)
+    if not parts:
+        return False
+    if parts[1] != _machine() or parts[1] == "0":
+        return None
+    state, birth = heartbeat.process_status(int(parts[2]))
+    if birth != parts[3]:
+        return False
+    return None if heartbeat.is_suspended(state) else True
 
 
-def _retire(path: pathlib.Path, pid: int, stop: threading.Event) -> None:
+def _stop(heart: subprocess.Popen[bytes], path: pathlib.Path, pid: int) -> None:
     if pid == os.getpid():  # and not a child that was forked from it
-        stop.set()
+        with heart:
+            heart.kill()
         with contextlib.suppress(OSError):
             path.unlink()
 
@@ -85,12 +116,3 @@ def _machine() -> str:
         return hashlib.sha256((boot + os.readlink("/proc/self/ns/pid")).encode()).hexdigest()[:10]
     except OSError:
         return "0"
-
-
-def _birth(pid: int) -> str:
-    """When a living process started, which tells it from a later one with its id. Else "0"."""
-    try:
-        state, *fields = pathlib.Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    except (OSError, ValueError):
-        return "0"
-    return "0" if state in b"ZX" else fields[18].decode()

@@ -1,81 +1,92 @@
-"""A trial while it runs."""
+"""A trial while it runs: what it is told, how it reports, and how its code's end is read."""
 
-import contextlib
+import math
 import os
 import pathlib
+import threading
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
+from types import TracebackType
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
 from somatize_jax import splitmix
-from somatize_jax._util import checks
-from somatize_jax._util.scores import floats
+from somatize_jax._util import checks, scores, signals
 from somatize_jax.errors import Pruned, ScoreError, StoreError, StudyError
-from somatize_jax.reason import Reason
 from somatize_jax.space import Point
 from somatize_jax.state import State
-from somatize_jax.store.book import Book
-from somatize_jax.store.journal import Journal
-from somatize_jax.study.desk import Desk, Verdict
-from somatize_jax.study.events import TrialMetric
-from somatize_jax.study.signals import orderly_exit
+from somatize_jax.store import files
+from somatize_jax.study.reporter import Outcome, Report, TrialReporter, UsageError, read_returned
 
-
-class Outcome(NamedTuple):
-    """How a trial ended. Pending hands it back."""
-
-    state: State
-    scores: list[float] | None = None
-    reason: Reason | None = None
-    error: str | None = None
-    died: bool = False
+_GRACE = 10.0  # seconds that a trial may still wait for the journal once its time is up
 
 
 class Owner(Protocol):
     """What a trial needs of whoever claimed it."""
 
-    def settle(
+    def resume(self, trial: "LiveTrial") -> None:
+        """Note that a trial is in use after a Ctrl-C, and claim it again if it was handed back."""
+
+    def reported(self, trial: "LiveTrial", report: Report, label: int) -> None:
+        """Take note of a report."""
+
+    def finish(
         self, trial: "LiveTrial", outcome: Outcome, cause: BaseException | None = None
     ) -> None:
-        """Record how it ended."""
-
-    def heard(self, report: TrialMetric) -> None:
-        """Take note of a report."""
+        """Record how a trial ended."""
 
 
 class Claim(NamedTuple):
     """One attempt at a trial."""
 
-    index: int  # type: ignore[assignment]
+    trial: int
     attempt: int
     params: Point
     last_step: int | None
     key: splitmix.Key  # of the study's seed
-    home: Callable[[], pathlib.Path]  # the folder that holds each trial's own
+    home: Callable[[], pathlib.Path]  # gives the folder that holds each trial's own
 
 
 class LiveTrial:
-    """What `study.ask` gives. `with trial:` records how the block ended."""
+    """A trial that `Study.ask` has claimed for you. `with trial:` records how the block ends.
 
-    def __init__(self, claim: Claim, desk: Desk, owner: Owner) -> None:
-        self.index, self.params = claim.index, claim.params
-        self.attempt = claim.attempt
-        """1 the first time that the trial is run, 2 the next, and so on."""
-        self.last_step = claim.last_step
-        """The label of its latest report of the objective, in any attempt, or None."""
-        self.began, self.settled = time.perf_counter(), False
-        self._claim, self._desk, self._owner, self._pid = claim, desk, owner, os.getpid()
-        self._verdict: Verdict | None = None
+    The block completes the trial with what it reported. `Pruned` prunes it, and another exception
+    fails it; neither leaves the block. Ctrl-C hands the trial back, to be run again.
+
+    Attributes:
+        index: Its position in the study, counted from 0.
+        params: Its point.
+        attempt: 1 the first time that the trial is run, 2 the next, and so on.
+        last_step: The label of its latest report of the objective, in any attempt, or None.
+
+    Examples:
+        >>> from somatize_jax import Space, Study
+        >>> study = Study(Space().int("x", 0, 4), objectives={"loss": "min"}, strategy="grid")
+        >>> with study.ask() as trial:
+        ...     trial.report_metric("loss", 0.5)
+        >>> study.best_trial.score
+        0.5
+    """
+
+    def __init__(self, claim: Claim, reporter: TrialReporter, owner: Owner, row: int) -> None:
+        self.index, self.attempt, self.params, self.last_step = claim[:4]
+        self._claim, self._reporter, self._owner, self._row = claim, reporter, owner, row
+        self._pid, self._thread = os.getpid(), threading.current_thread()
+        self._began, self._deadline = time.perf_counter(), math.inf
+        self._verdict: Outcome | None = None
+        self._run: object = None  # stands for the call of `ask` or `optimize` that claimed it
+        self._attended = False  # whether `with` or `optimize` will see to its end
+        self._interrupted = False  # whether Ctrl-C came while nothing did
+        self._ended = self._handed_back = False
 
     def __repr__(self) -> str:
         return f"LiveTrial({self.index}, {self.params})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        home = self._claim.home().resolve
-        return _elsewhere, (self._claim._replace(home=home), *self._desk.for_elsewhere(self.index))
+        claim = self._claim._replace(home=self._claim.home().resolve)
+        return _in_another_process, (claim, *self._reporter.portable(self.index))
 
     @property
     def seed(self) -> int:
@@ -87,102 +98,128 @@ class LiveTrial:
     def dir(self) -> pathlib.Path:
         """A folder of its own for checkpoints, which every attempt shares."""
         folder = self._claim.home() / str(self.index)
-        folder.mkdir(parents=True, exist_ok=True)
+        for each in (folder.parent, folder):
+            with files.explained(each):
+                each.mkdir(exist_ok=True)
         return folder
 
-    def report_metric(self, name: str, value: Any, step: int | None = None) -> None:
+    def report_metric(
+        self, name: str, value: object, step: int | None = None, *, fold: int | None = None
+    ) -> None:
         """Record a value, and raise `Pruned` if the trial should end here.
 
-        `step` is the report's label, and by default one more than the last. Giving a label again
-        replaces that report and the later ones.
+        Args:
+            name: The metric. Pruners and the budget look at the objective of this name.
+            value: One number: a float, or a numpy, JAX or torch scalar.
+            step: The report's label, such as the epoch. Trials are compared at equal labels, and
+                going back to a label replaces the reports from there on. So a trial that is run
+                again resumes by giving labels. With none, it is one more than the last, and
+                starts from 0 in each attempt.
+            fold: The fold of a cross-validation that this is from. Each has a curve of its own,
+                which is compared with the other trials' in that fold. The trial's score is the
+                mean of the folds' scores.
+
+        Raises:
+            Pruned: If a pruner, `stop=` or the budget ends the trial, or another worker has it now.
+            ScoreError: If `value` is not one number, or `step` or `fold` is not a whole one.
+            StudyError: If the trial has ended, or the labels start again with no `fold`.
+
+        Examples:
+            >>> from somatize_jax import Space, Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min", strategy="grid")
+            >>> with study.ask() as trial:
+            ...     for fold, curve in enumerate([[0.9, 0.5], [0.8, 0.25]]):
+            ...         for epoch, loss in enumerate(curve):
+            ...             trial.report_metric("score", loss, epoch, fold=fold)
+            >>> study.best_trial.score, study.best_trial.fold_scores
+            (0.375, [0.5, 0.25])
         """
-        if self.settled:
+        if self._interrupted:
+            self._owner.resume(self)
+        if self._ended and not self._handed_back:
             raise StudyError(f"trial {self.index} has ended, so it cannot report.")
         if not isinstance(name, str):
             raise ScoreError(f"report_metric takes a name and then a value, not {name!r} first.")
         if step is not None:
             step = checks.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
-        (score,) = scores_of(value, 1)
-        label, verdict = self._desk.report(self.index, self.attempt, name, score, step)
-        if not verdict or verdict[0] is not State.PENDING:
-            self.last_step = label if name == self._desk.rules.watched else self.last_step
-            self._owner.heard(TrialMetric(self.index, name, score, label))
+        if fold is not None:
+            fold = checks.whole(fold, "a report's fold", ScoreError, 0, 2**31 - 1)
+        report, reporter = Report(name, scores.exactly(1, value)[0], step, fold), self._reporter
+
+        def record() -> tuple[int | None, Outcome | None]:
+            if not reporter.journal.state.holds(self._row, self.attempt):
+                return None, Outcome(State.PENDING)
+            return reporter.record(self._row, report), reporter.judge(self._row, report)
+
+        label, verdict = reporter.journal.write(record, self._lock_deadline())
+        if label is not None:
+            if name == reporter.rules.objectives.watched_name:
+                self.last_step = label
+            self._owner.reported(self, report, label)
         if verdict:
             self._verdict = verdict
-            raise Pruned(verdict[1] or "another worker has taken this trial over")
+            raise Pruned(verdict.why or "the trial has been handed back, or taken over")
 
-    def outcome(self, returned: Any = None, raised: BaseException | None = None) -> Outcome:
+    def __enter__(self) -> "LiveTrial":
+        if self._interrupted:
+            self._owner.resume(self)
+        self._attended = True
+        return self
+
+    def __exit__(
+        self, kind: type | None, raised: BaseException | None, trace: TracebackType | None
+    ) -> bool:
+        self._attended = False
+        if self._ended or os.getpid() != self._pid:
+            return isinstance(raised, Pruned)
+        self._owner.finish(self, self._outcome(None, raised), raised)
+        return ends_quietly(raised)
+
+    def _lock_deadline(self) -> float:
+        if self._deadline == math.inf:
+            return math.inf
+        return max(self._deadline, time.monotonic() + _GRACE)
+
+    def _outcome(self, returned: object, raised: BaseException | None) -> Outcome:
         """How it has ended, given what its code returned or raised."""
         if raised is None or isinstance(raised, Pruned):
-            state, reason = self._verdict or (State.PRUNED if raised else State.COMPLETED, None)
-            names = self._desk.rules.objectives.names
-            if isinstance(returned, Mapping):
-                if missing := [name for name in names if name not in returned]:
-                    raise ScoreError(
-                        f"the scores {list(returned)} lack the objective {missing[0]!r}."
-                    )
-                returned = [returned[name] for name in names]
-            return Outcome(
-                state, None if returned is None else scores_of(returned, len(names)), reason
-            )
-        if isinstance(raised, StoreError) or not isinstance(raised, Exception):
+            outcome = self._verdict or Outcome(State.COMPLETED)
+            if raised and not self._verdict:
+                outcome = Outcome(State.PRUNED, message=str(raised))
+            metrics = read_returned(self._reporter.rules.objectives, returned)
+            return Outcome(outcome.state, outcome.why, metrics, outcome.message)
+        if isinstance(raised, SystemExit) and not signals.caused_by_signal(raised):
+            if not raised.code:  # it may mean to resume, but must get further each time
+                return Outcome(State.PENDING, died=True)
+        elif isinstance(raised, StoreError) or not isinstance(raised, Exception):
             return Outcome(State.PENDING)  # through no fault of its own
         return Outcome(State.FAILED, error="".join(traceback.format_exception(raised)))
 
-    def __enter__(self) -> "LiveTrial":
-        self._signals = contextlib.ExitStack()
-        if self._desk.journal.folder:
-            self._signals.enter_context(orderly_exit())
-        return self
 
-    def __exit__(self, _: Any, raised: BaseException | None, __: Any) -> bool:
-        with self._signals:
-            if self.settled or os.getpid() != self._pid:
-                return isinstance(raised, Pruned)
-            outcome = self.outcome(raised=raised)
-            self._owner.settle(self, outcome, raised)
-            return outcome.state is not State.PENDING or isinstance(raised, Pruned)
+def ends_quietly(raised: BaseException | None) -> bool:
+    """Whether the study goes on after a trial's code has raised this."""
+    return isinstance(raised, Exception) and not isinstance(raised, StoreError | UsageError)
 
 
-class Absent:
+class RemoteOwner:
     """Stands in for the owner in another process, and keeps the reports to take back to it."""
 
     def __init__(self) -> None:
-        self.reports: list[TrialMetric] = []
+        self.reports: list[tuple[Report, int]] = []
 
-    def settle(
+    def resume(self, trial: LiveTrial) -> None:
+        """Do nothing, since only the study's own process hands trials back."""
+
+    def reported(self, trial: LiveTrial, report: Report, label: int) -> None:
+        """Keep a report."""
+        self.reports.append((report, label))
+
+    def finish(
         self, trial: LiveTrial, outcome: Outcome, cause: BaseException | None = None
     ) -> None:
         """Refuse, since only the study can."""
         raise StudyError("a trial in another process cannot end itself. Return from the objective.")
 
-    def heard(self, report: TrialMetric) -> None:
-        """Keep a report."""
-        self.reports.append(report)
 
-
-def run(
-    objective: Callable[[LiveTrial], Any], trial: LiveTrial
-) -> tuple[Outcome, list[TrialMetric]]:
-    """An executor's task: how the objective ended, and the reports that its study has not heard."""
-    try:
-        outcome = trial.outcome(objective(trial))
-    except StoreError:
-        raise
-    except Exception as error:
-        outcome = trial.outcome(raised=error)
-    return outcome, trial._owner.reports if isinstance(trial._owner, Absent) else []
-
-
-def _elsewhere(claim: Claim, rules: Any, steps: int | None, record: Journal | Book) -> LiveTrial:
-    return LiveTrial(
-        claim, Desk(rules, steps, Journal(record) if isinstance(record, Book) else record), Absent()
-    )
-
-
-def scores_of(value: Any, count: int) -> list[float]:
-    """`count` floats, from numbers of any kind."""
-    scores = [value] if type(value) is float else floats(value).ravel().tolist()
-    if len(scores) != count:
-        raise ScoreError(f"{len(scores)} numbers were given where {count} belong.")
-    return scores
+def _in_another_process(claim: Claim, reporter: Callable[[], TrialReporter], row: int) -> LiveTrial:
+    return LiveTrial(claim, reporter(), RemoteOwner(), row)

@@ -1,4 +1,4 @@
-"""A trial, as plain data."""
+"""A row of the table of trials, as users read it."""
 
 import dataclasses
 import math
@@ -13,25 +13,35 @@ from somatize_jax.state import State
 
 @dataclasses.dataclass(frozen=True)
 class Trial:
-    """What became of one point."""
+    """What became of one point.
+
+    Attributes:
+        index: Its position in the search, counted from 0.
+        params: Its point.
+        state: Where it stands.
+        score: Its score as far as it got, or a tuple of several. None if it has none.
+        metrics: Each metric's reports, in order. With folds, each report is their mean.
+        duration: Seconds. In a sweep, its share of the time of the chunks that it ran in.
+        reason: Why it was pruned, or why `stop=` ended it early.
+        error: Why it failed.
+        fold_scores: The scores of which `score` is the mean: every repeat of the first fold, then
+            of the next.
+        started: When its latest attempt began, in seconds since 1970, if that is known.
+        schedule: The `(report, point)` pairs that led to its state. Only population-based training
+            gives more than one, and `params` is then the last.
+    """
 
     index: int
     params: Point
     state: State
     score: Any
-    """Its validation score as far as it got, or a tuple of several. None if it never reported."""
     metrics: Mapping[str, Sequence[float]] = dataclasses.field(repr=False)
-    """Each metric's reports, in order."""
     duration: float = dataclasses.field(compare=False)
-    """Seconds. In a sweep, its share of the time of the chunks that it ran in."""
     reason: Reason | None = None
-    """Why it was pruned, or why `stop=` ended it early."""
     error: str | None = None
-    """Why it failed."""
     fold_scores: Sequence[float] = dataclasses.field(default=(), repr=False)
-    """The scores of which `score` is the mean: every repeat of the first fold, then of the next."""
     started: float | None = dataclasses.field(default=None, repr=False, compare=False)
-    """When its latest attempt began, in seconds since 1970, if that is known."""
+    schedule: Sequence[tuple[int, Point]] = dataclasses.field(default=(), repr=False)
 
     @property
     def stderr(self) -> float | None:

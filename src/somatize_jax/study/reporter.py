@@ -1,0 +1,248 @@
+"""Turning what a running trial reports and returns into entries, and asking the policy about it.
+
+A reporter is all that a trial needs of its study, and it can be sent to an executor's process.
+"""
+
+import dataclasses
+import functools
+import os
+import pathlib
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from somatize_jax import reason
+from somatize_jax._util import scores as score_reading
+from somatize_jax._util.waiting import LOG
+from somatize_jax.errors import ScoreError, StudyError
+from somatize_jax.space import Space
+from somatize_jax.state import STATES, State
+from somatize_jax.store.journal import FileJournal, Journal
+from somatize_jax.store.state import Entry, end_entry, for_json
+from somatize_jax.trials.objectives import Objectives
+from somatize_jax.trials.policy import StoppingPolicy, plain_endings, unless_diverged
+from somatize_jax.trials.rules import StoppingRules
+from somatize_jax.trials.scoring import trial_scores
+from somatize_jax.trials.table import Fold, TrialTable
+
+
+class UsageError(StudyError):
+    """The objective does not suit the study. Every trial would do the same, so it is raised."""
+
+
+class Report(NamedTuple):
+    """One call of `report_metric`."""
+
+    metric: str
+    value: float
+    step: int | None = None
+    fold: Fold = None
+
+
+class Outcome(NamedTuple):
+    """How an attempt ended. Pending hands the trial back."""
+
+    state: State
+    why: reason.Reason | None = None
+    returned: dict[str, float] | None = None  # each metric that was returned or told
+    message: str = ""  # given to `Pruned`
+    error: str | None = None
+    died: bool = False
+
+
+class TrialReporter:
+    """Writes a trial's reports and its end. Each method but `portable` runs in `journal.write`."""
+
+    def __init__(self, rules: StoppingRules, journal: Journal) -> None:
+        self.rules, self.journal, self._table = rules, journal, journal.table
+        self._policy = StoppingPolicy(rules, journal.table)
+        self._token = os.urandom(8)  # tells this study from a later one in the same folder
+
+    def record(self, row: int, report: Report) -> int:
+        """Append a report, and return its label."""
+        metric, value, label, fold = report
+        column = self._table.curve(metric, fold)
+        last, inherited = column.last_label(row), column.inherited.item(row)
+        entry: Entry = {"do": "report", "trial": row, "metric": metric}
+        if fold is not None:
+            entry["fold"] = fold
+        if label is None:
+            label = 0 if last is None or inherited else last + 1
+            kept = 0 if inherited else None
+        elif last is not None and label <= last:
+            kept = column.count_up_to(np.array([row]), label - 1).item()
+            if not kept and not inherited:
+                raise UsageError(
+                    f"{metric!r} was reported at step {label} after step {last}, which would erase "
+                    "all of its reports. If the steps start again in each fold, pass fold= to "
+                    "report_metric. Otherwise give each report a later step."
+                )
+        else:
+            kept = None
+        if kept is not None:
+            entry["keep"] = kept
+        if kept == 0 and column is self._table.first_curve(row):
+            entry["restart"] = True  # so this attempt resumes nothing
+        if inherited or kept is not None:
+            self._policy.forget(row, fold)
+        self.journal.append(entry | {"step": label, "value": for_json([value])[0]})
+        return label
+
+    def judge(self, row: int, report: Report) -> Outcome | None:
+        """How a trial must end at the report that was just recorded, or None if it goes on."""
+        rules, policy = self.rules, self._policy
+        if not rules.ends_early or report.metric != rules.objectives.watched_name:
+            return None
+        if rules.stops and report.fold is not None:
+            raise UsageError(
+                "stop= would complete a trial on some of its folds only, so it cannot go with "
+                "fold=. End each fold in your own loop, with the scheme's verdict."
+            )
+        rows = np.array([row])
+        for endings in policy.judge(rows, report.fold) or policy.cut(rows, report.fold):
+            why = reason.read_reason(endings.reasons[0].tolist(), self._table.kinds)
+            if why and report.step is not None:
+                why = dataclasses.replace(why, step=report.step)
+            return Outcome(STATES[endings.states[0]], why)
+        return None
+
+    def end(self, row: int, outcome: Outcome, seconds: float) -> UsageError | None:
+        """Append a trial's end, and return the mistake that it has shown up, if any."""
+        table, mistake = self._table, self._unwatched(row, outcome)
+        returned = outcome.returned or {}
+        for metric in [name for name in returned if name not in table.objectives.names]:
+            if table.curve(metric).values(row)[-1:].tolist() != [returned[metric]]:
+                self.record(row, Report(metric, returned[metric]))
+        # An attempt that completes with no report is taken to have resumed after the last one.
+        stale = outcome.state is not State.COMPLETED and self._only_inherited(row)
+        try:
+            entry = conclude(table, row, outcome, seconds, use_reports=not stale)
+        except UsageError as error:
+            entry, mistake = end_entry(table, row, State.FAILED, seconds), error
+            entry["error"] = str(error)
+        if stale and outcome.state is State.PRUNED:
+            entry["restart"] = True
+        self.journal.append(entry)
+        return mistake
+
+    def portable(self, index: int) -> tuple[Callable[[], "TrialReporter"], int]:
+        """What makes this reporter again in another process, and a trial's row there.
+
+        A folder travels as its path. Memory travels as a copy of the curves that are needed.
+        """
+        journal, rules = self.journal, self.rules
+        if journal.folder:
+            address = _Address(self._token, journal.folder, self._table.space, rules)
+            return functools.partial(_attach, address), index
+
+        def excerpt() -> tuple[Callable[[], TrialReporter], int]:
+            rows = np.arange(self._table.size) if rules.budget or rules.compares else [index]
+            row, attempt = min(index, len(rows) - 1), journal.state.attempts[index]
+            return functools.partial(
+                _copy, rules, self._table.excerpt(np.array(rows)), row, attempt
+            ), row
+
+        return journal.read(excerpt)
+
+    def _only_inherited(self, row: int) -> bool:
+        columns = [column for column in self._table.curves.values() if column.lengths[row]]
+        return bool(columns) and all(column.inherited[row] for column in columns)
+
+    def _unwatched(self, row: int, outcome: Outcome) -> UsageError | None:
+        """The error for a study whose schemes wait for a metric that no trial reports."""
+        rules, watched = self.rules, self.rules.objectives.watched_name
+        if not rules.ends_early or outcome.state is not State.COMPLETED or not outcome.returned:
+            return None
+        if self._table.folds(watched) or not (reported := _reported(self._table, row)):
+            return None
+        return UsageError(
+            f"{(*rules.judges, rules.budget)[0]} watches {watched!r}, but the trial "
+            f"reported only {reported}, so nothing would ever be pruned. Report {watched!r}, or "
+            f"name the metric in objectives=, as in [({reported[-1]!r}, "
+            f"{str(rules.objectives.watched_goal)!r})]."
+        )
+
+
+def conclude(
+    table: TrialTable, row: int, outcome: Outcome, seconds: float, use_reports: bool = True
+) -> Entry:
+    """The entry that ends a trial. Without a usable score, it does not complete."""
+    names, returned = table.objectives.names, outcome.returned or {}
+    reported: list[float | None] = [None] * len(names)
+    fold_scores: list[float] = []
+    in_folds = any(fold is not None for _, fold in table.curves)
+    if use_reports and (in_folds or not returned.keys() >= set(names)):
+        reported, fold_scores = trial_scores(table, row)
+    each = [returned.get(name, score) for name, score in zip(names, reported, strict=True)]
+    scores = [score for score in each if score is not None]
+    endings = plain_endings(np.array([row]), outcome.state)
+    if why := outcome.why:
+        endings.reasons[0] = table.kind_code(why.kind), why.step, why.value, why.bar or 0, why.count
+    if len(scores) == len(names):
+        endings = unless_diverged(table, endings, np.array([scores]))
+    elif outcome.state is State.COMPLETED:
+        raise UsageError(
+            f"the trial ended without a score for {names[each.index(None)]!r}; "
+            f"it reported {_reported(table, row)}. "
+            "Return the score, tell it, or pass it to report_metric."
+        )
+    state, whole = STATES[endings.states[0]], scores if len(scores) == len(names) else None
+    entry = end_entry(table, row, state, seconds, whole, endings.reasons[0])
+    if fold_scores:
+        entry["fold_scores"] = for_json(fold_scores)
+    if outcome.message:
+        entry["message"] = outcome.message
+    if outcome.error is not None:
+        entry["error"] = outcome.error
+    return entry
+
+
+def read_returned(objectives: Objectives, value: Any) -> dict[str, float] | None:
+    """What an objective returned, by metric. Scores that have names are read by those."""
+    if value is None:
+        return None
+    names = objectives.names
+    named = None if type(value) is float else score_reading.by_name(value)
+    if named is None:
+        return dict(zip(names, score_reading.exactly(len(names), value), strict=True))
+    if objectives.unnamed and not named.keys() & set(names) and hasattr(value, "index"):
+        # A named tuple or a series also has an order, which is all that these objectives have.
+        in_order = score_reading.exactly(len(names), list(named.values()))
+        named = dict(zip(names, in_order, strict=True)) | named
+    if missing := [name for name in names if name not in named]:
+        raise ScoreError(f"the scores {list(named)} lack the objective {missing[0]!r}.")
+    returned = {}
+    for metric, given in named.items():
+        try:
+            returned[str(metric)] = score_reading.exactly(1, given)[0]
+        except ScoreError as error:
+            if metric in names:
+                raise ScoreError(f"for the objective {metric!r}, {error}") from None
+            LOG.warning("the metric %r is left out, since it is not one number", metric)
+    return returned
+
+
+def _reported(table: TrialTable, row: int) -> list[str]:
+    return list(dict.fromkeys(key[0] for key, column in table.curves.items() if column.has(row)))
+
+
+@dataclasses.dataclass(frozen=True)
+class _Address:
+    token: bytes
+    folder: pathlib.Path = dataclasses.field(compare=False)
+    space: Space = dataclasses.field(compare=False)
+    rules: StoppingRules = dataclasses.field(compare=False)
+
+
+@functools.lru_cache(4)
+def _attach(address: _Address) -> TrialReporter:
+    """The one reporter that an executor's process keeps for a study, to read its journal once."""
+    table = address.rules.new_table(address.space)
+    return TrialReporter(address.rules, FileJournal(address.folder, table))
+
+
+def _copy(rules: StoppingRules, table: TrialTable, row: int, attempt: int) -> TrialReporter:
+    journal = Journal(table)
+    journal.state.running[row], journal.state.attempts[row] = None, attempt
+    return TrialReporter(rules, journal)
