@@ -57,7 +57,7 @@ refusing(lambda options: "no options are taken")
     "an option that XLA has dropped": """
 from somatize_jax._jax import runtime
 runtime._EFFORTS["small"]["xla_cpu_gone"] = True
-runtime._EFFORTS["least"]["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_GONE"
+runtime._EFFORTS["small"]["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_GONE"
 assert "xla_backend_optimization_level" in runtime.compiler_options("small")
 """,
 }

@@ -15,6 +15,7 @@ from tests.sweep.toys import sweep
 
 KINDS = {
     "halving": {"sampler": Sampler.sobol(), "budget": Budget.halving("min", min_steps=1)},
+    "pbt": {"sampler": Sampler.sobol(), "budget": Budget.pbt("min", every=2)},
     "waves": {
         "sampler": Sampler.tpe("min", startup=4),
         "budget": Budget.hyperband("min"),

@@ -1,17 +1,16 @@
-"""Sweeps on a device that is not the host, and on one that runs out of memory."""
+"""Sweeps that run out of memory, and the memory that a sweep leaves behind."""
 
-import functools
+import gc
 import itertools
 import sys
-import threading
+import weakref
 
 import jax
 import jax.numpy as jnp
 import pytest
 
-from somatize_jax import Budget, Pruner, Sampler, SweepError, Training
-from somatize_jax._sweep import device, program
-from tests.sweep.toys import LINE, decisions, noisy_curves, scripted, sweep
+from somatize_jax import Budget, Pruner, Sampler, SweepError
+from tests.sweep.toys import LINE, before_each_call, decisions, noisy_curves, scripted, sweep
 
 RULES = [
     {"budget": Budget.halving("min"), "score": "mean"},
@@ -28,43 +27,19 @@ def run(rules, seed=1, **settings):
     return decisions(results), {name: int(x) for name, x in results.best_state.items()}
 
 
-def before_each_step(monkeypatch, watch):
-    step = program.Program.step
-
-    def watched(self, state, lanes, number):
-        watch(state, len(lanes.index))
-        return step(self, state, lanes, number)
-
-    monkeypatch.setattr(program.Program, "step", watched)
-
-
 @every
-def test_on_an_accelerator_states_stay_there_and_are_donated(rules, monkeypatch, compilations):
-    expected, states = run(rules), []
-    monkeypatch.setattr(device.Device, "is_cpu", False)
-    monkeypatch.delattr(device, "packed_on_host")
-    before_each_step(monkeypatch, lambda state, _: states.append(state[0]))
-    assert run(rules, batch_size=8) == expected
-    assert all(isinstance(array, jax.Array) for array in states)
-    assert all(array.is_deleted() for array in states)
-    with compilations() as compiled:
-        run(rules, seed=2, batch_size=8)
-    assert len(compiled) <= 2  # the model with its new table, and nothing for who survived
-
-
-@every
-@pytest.mark.parametrize("after", [0, 7, 30])
+@pytest.mark.parametrize("after", [0, 7, 20])
 def test_running_out_of_memory_narrows_the_chunks_and_changes_no_decision(
     rules, after, monkeypatch
 ):
     expected, calls, widths = run(rules), itertools.count(), []
 
-    def ration(_, width):
+    def ration(width, *_):
         widths.append(width)
         if next(calls) >= after and width > 2:
             raise EXHAUSTED
 
-    before_each_step(monkeypatch, ration)
+    before_each_call(monkeypatch, ration)
     assert run(rules, batch_size=8) == expected
     assert (widths[0], widths[-1]) == (8, 2)
 
@@ -73,7 +48,7 @@ def test_a_model_that_never_fits_is_refused_with_the_cause(monkeypatch):
     def refuse(*_):
         raise EXHAUSTED
 
-    before_each_step(monkeypatch, refuse)
+    before_each_call(monkeypatch, refuse)
     with pytest.raises(SweepError, match="out of memory with one trial") as refused:
         run({})
     assert refused.value.__cause__ is EXHAUSTED
@@ -103,17 +78,26 @@ def test_a_sweep_backs_off_when_xla_really_runs_out(python):
     assert done.stdout == "{'completed': 64} 4096.0\n"
 
 
-def test_thin_chunks_for_the_last_trials_change_no_decision_and_are_traced_here(monkeypatch):
-    table, threads, widths = jnp.asarray(noisy_curves(3, 400, 30)), set(), set()
+def test_an_array_that_a_function_closes_over_is_freed_with_the_function():
+    def search():
+        table = jnp.arange(2.0**19)
+        sweep(lambda trial: table[trial.index], LINE, Sampler.random(), 4)
+        return weakref.ref(table)
 
-    def step(state, trial):
-        threads.add(threading.current_thread())
-        return jnp.sin(state) + 1, table[trial.index, trial.step]
+    tables = [search() for _ in range(3)]
+    gc.collect()
+    assert [table() for table in tables] == [None] * 3
 
-    training = Training(lambda trial: jnp.zeros(2**18), step, 30)
-    search = functools.partial(sweep, training, LINE, Sampler.random(), 400, **RULES[1])
-    expected = decisions(search(batch_size=1))
-    before_each_step(monkeypatch, lambda _, width: widths.add(width))
-    assert decisions(search()) == expected
-    assert max(widths) > 8 * min(widths)
-    assert threads == {threading.current_thread()}
+
+def test_clearing_the_caches_of_jax_drops_compiled_sweeps(python):
+    code = """
+import jax
+from somatize_jax import Sampler
+from tests.sweep.toys import LINE, sweep
+client = jax.devices()[0].client
+sweep(lambda trial: trial.params["x"], LINE, Sampler.random(), 4)
+before = len(client.live_executables())
+jax.clear_caches()
+print(before > 0, len(client.live_executables()))
+"""
+    assert python("-c", code).stdout == "True 0\n"

@@ -3,20 +3,14 @@ import pathlib
 import shutil
 import signal
 
-import chex
 import numpy as np
 import pytest
 
-from somatize_jax import Sampler, Space, StoreError, Study, StudyError, SweepError
+from somatize_jax import Budget, Sampler, Space, StoreError, Study, StudyError, SweepError
 from tests.sweep.stored import run
-from tests.sweep.toys import sweep
+from tests.sweep.toys import assert_same, before_each_call, sweep
 
 FIRST = pathlib.Path(__file__).parents[1] / "data/store-v1/sweep"
-
-
-def assert_same(found, expected):
-    assert list(found.trials) == list(expected.trials)
-    chex.assert_trees_all_equal(found.best_state, expected.best_state, strict=True)
 
 
 @pytest.mark.parametrize(("kind", "saves"), [("halving", 2), ("halving", 3), ("waves", 8)])
@@ -75,25 +69,56 @@ def test_a_sweep_that_failed_before_any_score_can_be_mended_and_run_in_its_folde
         attempt(static="n")
 
 
-def test_a_mesh_shares_trials_between_devices_and_changes_no_decision(python):
-    code = """
-import jax
-from somatize_jax._sweep.program import Program
-from tests.sweep.stored import run
-from tests.sweep.toys import sweep
-held, step = set(), Program.step
-def spy(*given):
-    state, metrics = step(*given)
-    held.add((len(metrics.addressable_shards), metrics.is_fully_replicated))
-    return state, metrics
-Program.step = spy
-mesh = jax.make_mesh((3, 2), ("a", "b"))
-shared, alone = run("halving", mesh=mesh, batch_size=8), run("halving")
-walks = [results.best_state["walk"].tolist() for results in (shared, alone)]
-print(list(shared.trials) == list(alone.trials), walks[0] == walks[1])
-print(sorted(held))
-"""
-    assert (
-        python("-c", code, XLA_FLAGS="--xla_force_host_platform_device_count=6").stdout
-        == "True True\n[(1, True), (6, False)]\n"
-    )
+def test_a_sweep_of_format_version_1_is_told_the_step_that_lets_it_resume(tmp_path):
+    folder = shutil.copytree(FIRST, tmp_path / "copy")
+    with pytest.raises(StoreError, match="min_steps=1"):
+        run("halving", store=folder, budget=Budget.halving("min"))
+
+
+@pytest.mark.parametrize("kind", ["halving", "waves"])
+def test_a_larger_n_trials_adds_trials_and_runs_none_again(tmp_path, kind):
+    first, heard = run(kind, store=tmp_path), []
+    grown = run(kind, store=tmp_path, n_trials=45, listener=lambda new: heard.extend(new.index))
+    assert list(grown.trials)[:30] == list(first.trials)
+    assert set(heard) == set(range(30, 45))
+    assert grown.best_trial.score <= first.best_trial.score
+    assert list(Study.load(tmp_path).trials) == list(grown.trials)
+    assert_same(run(kind, store=tmp_path, n_trials=45), grown)
+    with pytest.raises(StoreError, match="n_trials 45, not 40"):
+        run(kind, store=tmp_path, n_trials=40)
+
+
+def test_a_finished_sweep_takes_no_step_again_unless_more_states_are_wanted(tmp_path, monkeypatch):
+    expected, calls = run("halving", keep=3), []
+    run("halving", store=tmp_path)
+    before_each_call(monkeypatch, lambda *call: calls.append(call))
+    assert_same(run("halving", store=tmp_path), expected)
+    assert not calls
+    more, third = run("halving", store=tmp_path, keep=3), expected.top(3)[-1]
+    assert more.state(third)["walk"].tolist() == expected.state(third)["walk"].tolist()
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda path: path.write_bytes(path.read_bytes()[:1000]),
+        lambda path: path.write_bytes(b""),
+        lambda path: path.write_text("text"),
+        lambda path: np.savez(path, other=1),
+        pathlib.Path.unlink,
+    ],
+    ids=["cut", "empty", "text", "other", "deleted"],
+)
+def test_a_damaged_checkpoint_is_named_and_the_finished_trials_stay_readable(tmp_path, damage):
+    expected = run("halving", store=tmp_path)
+    damage(tmp_path / "checkpoint.npz")
+    with pytest.raises(StoreError, match=r"checkpoint\.npz"):
+        run("halving", store=tmp_path)
+    assert list(Study.load(tmp_path).trials) == list(expected.trials)
+
+
+def test_another_sweep_cannot_adopt_the_scores_of_a_folder_that_lost_its_header(tmp_path):
+    run("halving", store=tmp_path)
+    (tmp_path / "study.json").unlink()
+    with pytest.raises(StoreError, match=r"study\.json"):
+        run("halving", store=tmp_path, seed=1)

@@ -2,11 +2,13 @@
 
 import functools
 
+import chex
 import jax.numpy as jnp
 import numpy as np
 
 import somatize_jax
 from somatize_jax import Space, Training
+from somatize_jax._sweep.program import Program
 
 sweep = functools.partial(somatize_jax.sweep, goal="min", progress=False)
 LINE = Space().real("x", 0, 1)
@@ -37,3 +39,28 @@ def noisy_curves(seed, trials=60, steps=9):
 
 def decisions(results):
     return [(t.state, str(t.metrics["score"]), str(t.reason)) for t in results.trials]
+
+
+def around_each_call(monkeypatch, watch):
+    """`watch(call, pool, chunk, common)` stands in for each call of a sweep's compiled program."""
+    compiled = Program.compiled
+
+    def watched(self, width):
+        return functools.partial(watch, compiled(self, width))
+
+    monkeypatch.setattr(Program, "compiled", watched)
+
+
+def before_each_call(monkeypatch, watch):
+    """`watch(width, start, stop)` is told of each call of a sweep's compiled program."""
+
+    def told(call, pool, chunk, common):
+        watch(len(chunk.live), int(common.start), int(common.stop))
+        return call(pool, chunk, common)
+
+    around_each_call(monkeypatch, told)
+
+
+def assert_same(found, expected):
+    assert list(found.trials) == list(expected.trials)
+    chex.assert_trees_all_equal(found.best_state, expected.best_state, strict=True)

@@ -204,16 +204,21 @@ _EFFORTS: dict[Effort, Options] = {
 }
 
 
-@functools.cache
 def compiler_options(effort: Effort) -> Options:
-    """The options for an effort, less any that `XLA_FLAGS` sets or this version of XLA refuses.
+    """The options for an effort, less any that `XLA_FLAGS` sets or this version of XLA refuses."""
+    usable = _usable_options()
+    return {name: value for name, value in _EFFORTS[effort].items() if name in usable}
 
-    XLA names the first option that it refuses. So with a made-up one at the end, it says whether
-    it takes the others without compiling anything.
+
+@functools.cache
+def _usable_options() -> Options:
+    """XLA names the first option that it refuses.
+
+    So with a made-up one at the end, it says whether it takes the others without compiling.
     """
     before_compiling()
     flags = os.environ.get("XLA_FLAGS", "")
-    options = {name: value for name, value in _EFFORTS[effort].items() if name not in flags}
+    options = {name: value for name, value in (_SMALL | _FULL).items() if name not in flags}
     while True:
         try:
             with scope():

@@ -293,12 +293,11 @@ class Engine:
                     raise error
                 exhausted[job.pool.program] = error.with_traceback(None)  # whose frames hold arrays
         self._jobs = {}
-        if due or exhausted:
-            self.keep_best()
         for program, error in exhausted.items():
             program.narrow(error)
             self._pools[self.programs.index(program)] = self._new_pools(program)
         if due:
+            self.keep_best()
             rest()
         return not exhausted
 

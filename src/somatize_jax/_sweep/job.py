@@ -1,6 +1,7 @@
 """Taking the trials of one pool to some step, a chunk at a time, on one thread."""
 
 import dataclasses
+import re
 import threading
 import time
 from collections.abc import Callable
@@ -139,6 +140,7 @@ class Job:
                     self._record(waiting.pop(0), width)
             for call in waiting:
                 self._record(call, width)
+            return
         except FoundNan:
             raise
         except Exception as error:
@@ -146,7 +148,9 @@ class Job:
                 self.pool.drop()
             if not self._is_a_trials_fault(error):
                 raise
-            self._isolate(slots, stop, error)
+            # The error of a callback comes as text, after the frames of this thread.
+            cause = re.split(r'\n  File ".*', str(error))[-1].strip()
+        self._isolate(slots, stop, cause)
 
     def _is_a_trials_fault(self, error: Exception) -> bool:
         from_device = isinstance(error, jax.errors.JaxRuntimeError | ValueError)
@@ -157,7 +161,7 @@ class Job:
             raise KeyboardInterrupt from error
         return len(self._recorder.table.errors) < _HOPELESS or bool(self._recorder.lengths.any())
 
-    def _isolate(self, slots: np.ndarray, stop: int, error: Exception) -> None:
+    def _isolate(self, slots: np.ndarray, stop: int, cause: str) -> None:
         """Find the trials that raise by running halves of a chunk, and fail those alone."""
         if len(slots) > 1:
             for half in np.array_split(slots, 2):
@@ -165,7 +169,7 @@ class Job:
             return
         with self._recorder.lock:
             if not self._recorder.closed:
-                self._recorder.fail(self.pool.trials.item(slots[0]), error)
+                self._recorder.fail(self.pool.trials.item(slots[0]), cause)
 
     def _dispatch(
         self, slots: np.ndarray, start: int, stop: int, width: int

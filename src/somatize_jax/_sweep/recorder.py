@@ -119,9 +119,9 @@ class Recorder:
             self.table.end(unless_diverged(self.table, each, self.table.scores[each.rows]))
             self.changed = True
 
-    def fail(self, row: int, error: BaseException) -> None:
+    def fail(self, row: int, error: str) -> None:
         """End a trial whose own code raised on the device."""
-        self.table.errors[row] = f"{type(error).__name__}: {error}"
+        self.table.errors[row] = error
         self.end([plain_endings(np.array([row]), State.FAILED)])
         if len(self.table.errors) <= _LOGGED_FAILURES:
             LOG.warning("trial %d (%s) failed: %s", row, self.table.point(row), error)

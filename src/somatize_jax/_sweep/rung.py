@@ -112,8 +112,10 @@ class RungFunction:
             lambda carry: self._to_next_report(carry, chunk, common),
             carry,
         )
-        pool = [
-            array.at[chunk.slots].set(new, mode="promise_in_bounds")
+        pool = [  # the last slot takes what the spare lanes have made
+            array.at[jnp.where(chunk.live, chunk.slots, len(array) - 1)].set(
+                new, mode="promise_in_bounds"
+            )
             for array, new in zip(pool, carry.state + carry.kept, strict=True)
         ]
         nans = None

@@ -162,6 +162,8 @@ class Study(Results):
         given = {*changes, "sampler"} if "strategy" in changes else set(changes)
         if "strategy" in changes:
             stored.pop("sampler", None)
+        if header["kind"] == "sweep":  # which is only read, and whose budget may not suit a study
+            stored["budget"], lacking["budget"] = None, "a sweep's budget"
         stored.update(changes, store=journal)
         study = cls(journal.table.space, **stored)
         ours = headers.describe(study.space, study._coordinator.reporter.rules)

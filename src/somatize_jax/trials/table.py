@@ -242,9 +242,11 @@ class TrialTable:
         """Each metric's reports. For one that has only folds, their mean at each label."""
         metrics, by_label = {}, dict[str, dict[int, list[float]]]()
         for (metric, fold), column in list(self.curves.items()):
-            if fold is None and column.has(row):
+            if not column.lengths[row]:
+                continue
+            if fold is None:
                 metrics[metric] = column.values(row).tolist()
-            elif column.has(row):
+            else:
                 reports = zip(column.labels(row).tolist(), column.values(row).tolist(), strict=True)
                 for label, value in reports:
                     by_label.setdefault(metric, {}).setdefault(label, []).append(value)
