@@ -53,14 +53,22 @@ def rows():
         rounds=1,
         per=100,
     )
+    for sampler in (Sampler.cmaes("min"), Sampler.nsga2(["min"]), TPE):
+        run = functools.partial(loops.ours, sampler, SPACE, sphere, 3000)
+        yield compare(
+            f"`{type(sampler).__name__.lower()}`, each of 3000 trials, with another running",
+            functools.partial(run, running=2),
+            {"our own with none running": run},
+            rounds=1,
+            per=3000,
+        )
     yield header("`auto`, one `ask`", "100 trials", "1000 trials", "10,000 trials")
     for knobs in (10, 100):
         space, times = box(knobs), []
         for trials in (100, 1000, 10_000):
             points = Sampler.random().ask_many(space, range(trials))
-            history = History.empty(space).add(
-                points, sphere(map(points.__getitem__, space.names()))
-            )
+            scores = sphere(points[name] for name in space.names())
+            history = History.empty(space).add(points, scores)
             ask = functools.partial(AUTO.ask, space, trials, history)
             ask()
             times.append(seconds(once(ask, 20)))

@@ -21,6 +21,7 @@ PEERS = {
     "halton": {"scipy": lambda: qmc.Halton(KNOBS, seed=0).random(N)},
     "random": {"numpy": lambda: np.random.default_rng(0).random((N, KNOBS))},
 }
+TARGETS = {"sobol": 2, "halton": 5, "random": 2}  # in float32
 
 
 def linear(space):
@@ -45,7 +46,7 @@ def rows():
                     f"2^20 {name} points of 10 knobs, float{64 if wide else 32}",
                     lambda sampler=sampler: columns(sampler, space),
                     peers,
-                    None if wide else 5 if name == "halton" else 2,
+                    None if wide else TARGETS[name],
                 )
     empty, nothing = jax.jit(lambda x: x), jnp.zeros(())
     theirs, their_space = somatize.study.Sampler.sobol(), linear(somatize.study.Space())

@@ -74,6 +74,16 @@ def test_a_list_of_pairs_is_a_history_however_the_list_is_changed_between_asks()
     assert TPE.ask(SPACE, 50, iter(pairs)) == TPE.ask(SPACE, 50, pairs)
 
 
+def test_dicts_are_read_and_checked_as_points_are():
+    plain = Space().real("x", 0, 1).int("n", 1, 9).choice("c", ["a", "b"]).choice("o", [1, True])
+    points = list(Sampler.random().ask_many(plain, range(20)))
+    pairs = list(zip(map(dict, points), SCORES, strict=True))
+    assert TPE.ask(plain, 20, pairs) == TPE.ask(plain, 20, zip(points, SCORES, strict=True))
+    for wrong in ({"x": 1.5}, {"x": float("nan")}, {"n": 10}, {"n": True}, {"c": "z"}):
+        with pytest.raises(HistoryError, match=r"finished\[20\] is from another space"):
+            TPE.ask(plain, 21, [*pairs, (pairs[0][0] | wrong, 0.0)])
+
+
 def test_a_running_trial_that_is_added_again_no_longer_counts_as_running():
     sampler, point = Sampler.gp("min"), Sampler.random(3).ask(SPACE, 0)
     assert sampler.ask(SPACE, 21, WHOLE.add(point, None).add(point, 1.0)) == sampler.ask(

@@ -144,7 +144,7 @@ def test_a_whole_search_runs_inside_one_scan_for_many_seeds_at_once(name):
 
 
 @pytest.mark.parametrize("name", ["cmaes", "nsga2"])
-def test_what_the_shell_remembers_changes_no_point(name):
+def test_the_host_and_a_replay_under_jit_give_the_same_points(name):
     space, sampler = Space().int("x", 0, 12).int("y", 0, 12), MAKERS[name]("min")
     history, draw = History.empty(space, 128), jax.jit(sampler.draw)
     for trial in range(120):

@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 else:
     BaseSampler = need("optuna.samplers", "optuna").BaseSampler
 
+_PROPOSED = "somatize_jax:proposed"  # a system attribute of a trial
 _SUMMARIES = 64  # that one sampler keeps
 
 T = TypeVar("T")
@@ -92,7 +93,12 @@ class OptunaSampler(BaseSampler):
         Raises:
             GoalError: If the sampler's goal is not the study's direction.
         """
-        return self._ask(study, trial.number, search_space) if search_space else {}
+        if not search_space:
+            return {}
+        numbers = self._ask(study, trial.number, search_space)
+        # Optuna records a parameter only when it is asked for, which a trial may never get to.
+        study._storage.set_trial_system_attr(trial._trial_id, _PROPOSED, numbers)
+        return {name: search_space[name].to_external_repr(numbers[name]) for name in numbers}
 
     def sample_independent(
         self,
@@ -117,9 +123,11 @@ class OptunaSampler(BaseSampler):
         """
         # Each parameter takes its own part of the sequence, or they would all move together.
         index = (trial.number + zlib.crc32(param_name.encode())) % 2**32
-        return self._ask(study, index, {param_name: param_distribution})[param_name]
+        numbers = self._ask(study, index, {param_name: param_distribution})
+        return param_distribution.to_external_repr(numbers[param_name])
 
-    def _ask(self, study: Study, index: int, distributions: Distributions) -> dict[str, Any]:
+    def _ask(self, study: Study, index: int, distributions: Distributions) -> dict[str, float]:
+        """Each parameter's number, which is its value in Optuna's internal form."""
         goals = read_goals([direction.name for direction in study.directions])
         sampler = self._sampler or Sampler.auto(goals)
         agree(goals, sampler)
@@ -128,8 +136,7 @@ class OptunaSampler(BaseSampler):
         if point is None:  # a grid has run out
             point = Sampler.random().ask(history.space, index)
         assert point is not None
-        chosen = zip(distributions.items(), point.numbers, strict=True)
-        return {name: own.to_external_repr(number) for (name, own), number in chosen}
+        return dict(zip(distributions, point.numbers, strict=True))
 
     def _history(self, study: Study, distributions: Distributions) -> History:
         """The trials in the order in which they ended, so that it only grows; then the running."""
@@ -198,7 +205,7 @@ def _extend(
     """A history, with those of some trials that tell of these distributions."""
     rows = []
     for trial in trials:
-        numbers = _numbers(trial, history.space, distributions)
+        numbers = _numbers(trial, distributions)
         if numbers is not None:
             scores = trial.values or [np.nan] * objectives
             rows.append((numbers, scores, STATES[trial.state].code, len(trial.intermediate_values)))
@@ -207,22 +214,18 @@ def _extend(
     return history._extended(*map(np.array, zip(*rows, strict=True)))
 
 
-def _numbers(trial: FrozenTrial, space: Space, distributions: Distributions) -> list[float] | None:
-    """A trial's point in `space`, or None if it has none.
+def _numbers(trial: FrozenTrial, distributions: Distributions) -> list[float] | None:
+    """A trial's numbers for some distributions, or None if it does not have them all.
 
-    A trial that gave up before it had asked for every parameter would have done so with any
-    values of the others, so it gets random ones.
+    A trial that is running, or that gave up early, has those that were proposed to it.
     """
-    known = {
-        name: own.to_internal_repr(trial.params[name])
-        for name, own in distributions.items()
-        if trial.distributions.get(name) == own
-    }
-    if len(known) == len(distributions):
-        return list(known.values())
-    gave_up = trial.state in ENDED and trial.values is None
-    other_bounds = (distributions.keys() & trial.params.keys()) - known.keys()
-    if not gave_up or not known or other_bounds:
-        return None
-    others = Sampler.random()._ask_one(space, trial.number, ())
-    return [known.get(name, other) for name, other in zip(distributions, others, strict=True)]
+    proposed = trial.system_attrs.get(_PROPOSED, {}) if trial.values is None else {}
+    numbers = []
+    for name, distribution in distributions.items():
+        if trial.distributions.get(name) == distribution:
+            numbers.append(distribution.to_internal_repr(trial.params[name]))
+        elif name in proposed and name not in trial.params:
+            numbers.append(proposed[name])
+        else:
+            return None
+    return numbers

@@ -6,9 +6,10 @@ switch on the same knobs, and each branch is a product again.
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
@@ -51,27 +52,28 @@ class Plan(NamedTuple):
 class Levels(NamedTuple):
     """What the bounds make of a plan."""
 
-    counts: Any  # [knobs]: how many levels each knob has
-    named: Any  # [named]: the level of each named value, or -1 if the grid misses it
+    counts: Array  # [knobs]: how many levels each knob has
+    named: Array | np.ndarray  # [named]: the level of each named value, or -1 if the grid misses it
 
 
 @functools.lru_cache(64)
 def plan(layout: Layout) -> Plan:
     """The plan of any space with this layout."""
     named = sorted({(p, value) for slot in layout for p, values in slot.when for value in values})
-    budget = iter(range(_BRANCHES))
+    forks = itertools.count(1)
 
     def product(pending: _Pending) -> tuple[Part, ...]:
         return tuple(map(part, _components(pending)))
 
     def part(pending: _Pending) -> Part:
         knob, *others = pending
-        asked = [values for other in others if (values := pending[other].get(knob))]
-        alike: dict[tuple[bool, ...], list[int]] = {}
+        asked = [pending[other][knob] for other in others if knob in pending[other]]
+        alike: dict[tuple[bool, ...], list[int]] = {}  # values that switch on the same knobs
         for position, (parent, value) in enumerate(named):
-            if parent == knob and any(switches := tuple(value in values for values in asked)):
+            switches = tuple(value in values for values in asked) if parent == knob else ()
+            if any(switches):
                 alike.setdefault(switches, []).append(position)
-        if others and next(budget, None) is None:
+        if others and next(forks) > _BRANCHES:
             raise SamplerError(
                 f"the conditions split the grid into more than {_BRANCHES} branches. "
                 "Use Sampler.sobol."
@@ -150,7 +152,7 @@ def _fork(part: Part, levels: Levels, spare: Array) -> tuple[Array, Walk]:
     return jnp.stack(sizes).sum(), levels_at
 
 
-def _widths(part: Part, levels: Levels) -> list[Any]:
+def _widths(part: Part, levels: Levels) -> list[Array]:
     """How many of the parent's levels each branch has."""
     named = [(levels.named[np.array(b.values)] >= 0).sum() for b in part.branches[:-1]]
     return [*named, levels.counts[part.knob] - sum(named)]

@@ -1,9 +1,13 @@
-"""Samplers that draw each knob on its own, from the seed and the index alone."""
+"""The base class of `random`, `halton` and `sobol`, which draw each knob on its own.
+
+Since no knob depends on another, a large batch need not hold every float64: it is a `LazyPoints`,
+which draws a column when that is read.
+"""
 
 import functools
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Generic, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,62 +15,64 @@ import numpy as np
 from jax import Array
 
 from somatize_jax import limits, x64
-from somatize_jax._jax import arrays, runtime
+from somatize_jax._jax import runtime
 from somatize_jax.sampler import base
 from somatize_jax.sampler.history import Finished
 from somatize_jax.space import Point, Points, Space, scale
 from somatize_jax.space.points import Drawn, register
 
-LARGE = 2**13
-"""From this many rows on, filling memory with every float64 costs more than drawing them."""
+_LAZY = 2**13  # from this many rows on, storing every float64 costs more than drawing them
 
-_SIZE, _SMALL = 2**26, 2**18  # in bytes
-_OVERLAPPED = 2**18  # rows, from which it pays to fault memory in while another thread draws
+C = TypeVar("C")
 
 
-class Sequence(base.Base):
-    """An endless sequence of points in the unit cube."""
+class Sequence(base.Base, Generic[C]):
+    """An endless sequence of points in the unit cube. `C` is what it tabulates for each knob."""
 
-    def _unit_points(self, knobs: int, index: Array) -> Array:
-        """In a kernel: the points `[..., knobs]` of the unit cube at uint32 indices `[...]`."""
-        return self._units(jax.tree.map(jnp.asarray, self._constants(range(knobs))), index)
-
-    def _constants(self, knobs: range) -> Any:
+    def _constants(self, knobs: range) -> C:
         """On the host: what `_units` needs to know of these knobs, as uint32 arrays."""
-        return np.array(knobs, np.uint32)
+        raise NotImplementedError
 
-    def _units(self, constants: Any, index: Array) -> Array:
+    def _units(self, constants: C, index: Array) -> Array:
         """In a kernel: float64 `[..., knobs]` in [0, 1), for uint32 indices `[...]`."""
         raise NotImplementedError
 
-    def _consecutive(self, constants: Any, first: Array, size: int) -> Array:
+    def _consecutive(self, constants: C, first: Array, size: int) -> Array:
         """`_units` for at least `size` indices in a row, along any axes that make that quick."""
         return self._units(constants, first + jnp.arange(size, dtype=jnp.uint32))
+
+    def _unit_points(self, knobs: int, index: Array) -> Array:
+        """In a kernel: `_units` for the first so many knobs."""
+        return self._units(jax.tree.map(jnp.asarray, self._constants(range(knobs))), index)
 
     def _propose(self, space: Space, index: Array, context: None) -> tuple[Array, bool]:
         forms, rows = scale.Forms.of(space.layout), scale.rows(space.table)
         return scale.from_unit(forms, rows, self._unit_points(len(space), index)), True
 
     def _draw(self, space: Space, index: Array | np.ndarray, finished: Finished) -> Points:
-        if index.size < LARGE:
+        if index.size < _LAZY:
             return super()._draw(space, index, finished)
-        return Deferred(self, space, index, on_host=False)
+        return LazyPoints(self, space, index, on_host=False)
 
     def _ask_many(self, space: Space, index: np.ndarray, finished: Finished) -> Points:
-        if index.size < LARGE:
+        if index.size < _LAZY:
             return super()._ask_many(space, index, finished)
-        return Deferred(self, space, index, on_host=True)
+        return LazyPoints(self, space, index, on_host=True)
 
 
 @register
-class Deferred(Points):
+class LazyPoints(Points):
     """A large batch that keeps its indices, and draws a column or a row when it is read."""
 
-    def __init__(self, sampler: Sequence, space: Space, index: Any, on_host: bool) -> None:
+    def __init__(
+        self, sampler: Sequence[C], space: Space, index: Array | np.ndarray, on_host: bool
+    ) -> None:
         self.layout = space.layout
-        self._sampler, self._space, self._index, self._on_host = sampler, space, index, on_host
-        self._slab = Slab()
-        self._consecutive = (
+        self._sampler = sampler
+        self._space = space
+        self._index = index
+        self._on_host = on_host
+        self._is_range = (
             not x64.traced(index)
             and index.ndim == 1
             and int(index[-1]) - int(index[0]) == len(index) - 1
@@ -78,20 +84,18 @@ class Deferred(Points):
         """Every value. They are kept once drawn, unless they belong to a trace."""
         if x64.traced(self._sampler, self._space, self._index):
             return base.draw_points(self._sampler, self._space, self._index).drawn
-        return self._kept
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Points, (self.layout, jax.device_get(self.drawn))
+        return self._concrete
 
     @functools.cached_property
-    def _kept(self) -> Drawn:
+    def _concrete(self) -> Drawn:
+        draw = base.draw_points.on_host if self._on_host else base.draw_points
         with runtime.outside_trace():
-            return self._call(base.draw_points, self._sampler, self._space, self._index).drawn
+            return draw(self._sampler, self._space, self._index).drawn
 
     @property
-    def valid(self) -> Any:
+    def valid(self) -> Array | np.ndarray:
         """Which rows hold a point."""
-        return np.ones(self.shape, bool) if self._on_host else _valid(self._index)
+        return np.ones(self.shape, bool) if self._on_host else _in_range(self._index)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -101,19 +105,14 @@ class Deferred(Points):
     def _column(self, position: int, dtype: np.dtype) -> Array:
         knob = slice(position, position + 1)
         constants = self._sampler._constants(range(position, position + 1))
-        index, size = (
-            (self._index[0], limits.capacity(len(self)))
-            if self._consecutive
-            else (self._index, None)
-        )
         table, forms = self._space.table[knob], scale.Forms.of(self.layout.slots[knob])
-        arguments = self._sampler, constants, table, index, size, forms, dtype
-        if self._on_host and self._index.size >= _OVERLAPPED:
-            with jax.default_device(jax.local_devices(backend="cpu")[0]), runtime.outside_trace():
-                column = _column(*arguments)
-        else:
-            column = self._call(_column, *arguments)
-        return self._slab.move(column, self.shape)
+        index, size = self._index, None
+        if self._is_range:
+            index, size = self._index[0], limits.capacity(len(self))
+        draw = _draw_column.on_host if self._on_host else _draw_column
+        column = draw(self._sampler, constants, table, index, size, forms, dtype)
+        column = column.ravel()[: math.prod(self.shape)].reshape(self.shape)
+        return jax.device_put(column, may_alias=True) if self._on_host else column
 
     def _row(self, at: tuple[int, ...]) -> Drawn:
         return base.draw_points.on_host(self._sampler, self._space, self._index[at])._row(())
@@ -121,56 +120,26 @@ class Deferred(Points):
     def __iter__(self) -> Iterator[Point | None]:
         return iter(Points(self.layout, self.drawn))
 
-    def _call(self, kernel: x64.Kernel[..., Any], *args: Any) -> Any:
-        return kernel.on_host(*args) if self._on_host else kernel(*args)
+    def __reduce__(self) -> tuple[object, ...]:
+        return Points, (self.layout, jax.device_get(self.drawn))
 
 
-class Slab:
-    """Moves CPU arrays into blocks that numpy allocates.
-
-    XLA's fresh memory comes in small pages, and faulting those in costs twice as much as drawing
-    a column. numpy asks for huge pages, and XLA then reuses its one buffer for every column.
-    """
-
-    def __init__(self) -> None:
-        self._free = np.empty(0, np.uint8)
-
-    def move(self, array: Array | np.ndarray, shape: tuple[int, ...]) -> Array:
-        """An array's first values, in a shape. If traced or on an accelerator, it stays there."""
-        size = math.prod(shape)
-        if isinstance(array, jax.Array) and (x64.traced(array) or not _on_cpu(array)):
-            return array.ravel()[:size].reshape(shape)
-        if array.nbytes <= _SMALL:
-            return jax.device_put(np.asarray(array).ravel()[:size].reshape(shape))
-        room = array.nbytes + -array.nbytes % 64  # so that the next one is aligned too
-        if len(self._free) < room:
-            self._free = arrays.aligned((max(_SIZE, room),), np.uint8)
-        copy, self._free = self._free[:room].view(array.dtype)[:size], self._free[room:]
-        copy[::1024] = 0  # faults the pages in while XLA is still at work on the array
-        copy[...] = np.asarray(array).ravel()[:size]
-        return jax.device_put(copy.reshape(shape), may_alias=True)
-
-
-def _on_cpu(array: Array) -> bool:
-    return {device.platform for device in array.devices()} == {"cpu"}
-
-
-_valid = x64.kernel()(base.in_range)
+_in_range = x64.kernel()(base.in_range)
 
 
 @x64.kernel("size", "forms", "dtype", effort="tables")
-def _column(
-    sampler: Sequence,
-    constants: Any,
+def _draw_column(
+    sampler: Sequence[C],
+    constants: C,
     table: x64.Pairs,
-    index: Any,
+    index: Array | np.ndarray,
     size: int | None,
     forms: scale.Forms,
     dtype: np.dtype,
 ) -> Array:
     """One knob's values at `index` or, given a `size`, at that many or more from it on."""
     sampler.refuse_stack()
-    trial = index.astype(jnp.uint32)
+    trial = jnp.asarray(index, jnp.uint32)
     if size is None:
         units = sampler._units(constants, trial)
     else:  # flattened by the caller, since XLA would fuse that in and no longer vectorise

@@ -224,15 +224,15 @@ def _indices(trials: object, space: Space) -> np.ndarray:
     return given.astype(np.uint32)
 
 
-def in_range(index: Array) -> Array:
+def in_range(index: ArrayLike) -> Array:
     """In a kernel: which indices are legal."""
-    wide = index.astype(jnp.int64)
+    wide = jnp.asarray(index).astype(jnp.int64)
     return (wide >= 0) & (wide <= limits.LAST_TRIAL)
 
 
-def _points(sampler: Base, space: Space, index: Any, context: object = None) -> Points:
+def _points(sampler: Base, space: Space, index: ArrayLike, context: object = None) -> Points:
     sampler.refuse_stack()
-    numbers, exists = sampler._propose(space, index.astype(jnp.uint32), context)
+    numbers, exists = sampler._propose(space, jnp.asarray(index).astype(jnp.uint32), context)
     return Points.at(space.layout, numbers, in_range(index) & exists)
 
 

@@ -1,4 +1,7 @@
-"""Every combination of a few levels of each knob."""
+"""Grid search, in the order that docs/portable-seeds.md gives.
+
+This module lays levels over each knob, and `_branches` turns a trial's index into a level of each.
+"""
 
 from collections.abc import Callable
 
@@ -16,14 +19,31 @@ from somatize_jax.space import Space, scale
 
 @scheme.scheme("grid:{steps}[:shuffled:{shuffle}]")
 class Grid(Base):
-    """Walks each combination once, with the first knob turning fastest, and then runs out."""
+    """Walks each combination once, with the first knob turning fastest, and then runs out.
+
+    `Sampler.grid` makes one, and explains its fields.
+    """
 
     _effort = "least"  # its kernel is long, and a page of it is little work
     steps: int = scheme.count(1, limits.GRID_STEPS, default=5, static=True)
     shuffle: splitmix.Seed | None = scheme.seed(default=None)
 
     def total(self, space: Space) -> int:
-        """How many points there are."""
+        """How many points the grid has.
+
+        Args:
+            space: The space to search.
+
+        Returns:
+            The exact count, in which a knob counts only where it is active.
+
+        Raises:
+            SamplerError: If the space has no knobs, or its conditions make too many branches.
+
+        Examples:
+            >>> Grid(steps=5).total(Space().real("x", 0, 1).int("n", 1, 3))
+            15
+        """
         levels = _count.on_host(searchable(space), self.steps)
         return branches.total(branches.plan(space.layout).parts, levels)
 
@@ -68,9 +88,8 @@ def _levels(space: Space, steps: int) -> tuple[branches.Levels, Callable[[Array]
     if not len(parent):
         return branches.Levels(counts, parent), numbers_at
     value = values[:, None]
-    nearest = jnp.where(
-        whole, jnp.round((value - row.low) / row.step), (distinct < value[:, None]).sum(1)
-    )
+    among_spaced = (distinct < value[:, None]).sum(axis=1)
+    nearest = jnp.where(whole, jnp.round((value - row.low) / row.step), among_spaced)
     level = jnp.clip(nearest.astype(jnp.int64), 0, counts - 1)  # [named, knobs]
     level = jnp.where(numbers_at(level) == value, level, -1)[np.arange(len(parent)), parent]
     return branches.Levels(counts, level), numbers_at

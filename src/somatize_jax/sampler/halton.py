@@ -1,4 +1,8 @@
-"""The Halton sequence, with its digits scrambled."""
+"""The Halton sequence, with its digits scrambled, by the rule in docs/portable-seeds.md.
+
+See Halton, "On the Efficiency of Certain Quasi-Random Sequences of Points in Evaluating
+Multi-Dimensional Integrals" (1960).
+"""
 
 import functools
 import math
@@ -17,15 +21,18 @@ _TABLE = 4096
 
 
 class _Bases(NamedTuple):
-    knob: Array  # [knobs]
-    powers: Array  # [knobs, digits + 1] as pairs: base ** digit, up to the last within 2 ** 53
-    weights: Array  # [knobs, digits] as pairs: what each digit is worth, and 0 past the last
-    cuts: Array  # [parts]: for a single knob, where to cut an index into parts that fit a table
+    knob: np.ndarray  # [knobs]
+    powers: np.ndarray  # [knobs, digits + 1] as pairs: base ** digit, as far as 2 ** 53
+    weights: np.ndarray  # [knobs, digits] as pairs: what each digit is worth, and 0 past the last
+    cuts: np.ndarray  # [parts]: for one knob, where to cut an index into parts that fit a table
 
 
 @scheme.scheme("halton:{seed}")
-class Halton(Sequence):
-    """Covers the space evenly from the first points on, with one prime base for each knob."""
+class Halton(Sequence[_Bases]):
+    """Covers the space evenly from the first points on, with one prime base for each knob.
+
+    `Sampler.halton` makes one, and explains its fields.
+    """
 
     seed: splitmix.Seed = scheme.seed()
 
@@ -34,9 +41,11 @@ class Halton(Sequence):
         powers = np.array([_powers(base, 2**53, _DIGITS + 1) for base in bases], float)
         weights = np.where(powers[:, 1:] > powers[:, :-1], powers[:, -1:] // powers[:, 1:], 0)
         part = max(_powers(bases[0], _TABLE, _DIGITS))
-        cuts = sorted({*_powers(part, limits.LAST_TRIAL, 8)}) if len(bases) == 1 < part else []
-        tables = np.array(knobs, np.uint32), *map(x64.to_pairs, (powers, weights))
-        return _Bases(*tables, np.array(cuts, np.uint32))  # type: ignore[arg-type,call-arg]
+        cuts = []
+        if len(bases) == 1 and part > 1:
+            cuts = sorted(set(_powers(part, limits.LAST_TRIAL, 8)))
+        pairs = x64.to_pairs(powers), x64.to_pairs(weights)
+        return _Bases(np.array(knobs, np.uint32), *pairs, np.array(cuts, np.uint32))
 
     def _units(self, constants: _Bases, index: Array) -> Array:
         powers, weights = x64.unpack(constants.powers), x64.unpack(constants.weights)
@@ -47,9 +56,9 @@ class Halton(Sequence):
         shifts = (words[:, 1:] % base.astype(jnp.uint64)).astype(jnp.float64)
 
         # Every number below is a whole one under 2 ** 53, so float64 is exact, and vectorises.
-        def gain(index: Array) -> Array:
-            """What an index's digits add to the numerator of index 0: `[...] -> [..., knobs]`."""
-            above = _quotient(index[..., None, None], powers[:, :32])
+        def gain(index: Array, unit: Array | float = 1.0) -> Array:
+            """What the digits of `index * unit` add to the numerator of 0: `[..., knobs]`."""
+            above = _quotient((index * unit)[..., None, None], powers[:, :32])
             mixed = factor * above + shifts[:, :32]  # the higher digits vanish modulo the base
             digits = mixed - base * _quotient(mixed, base)
             return ((digits - shifts[:, :32]) * weights[:, :32]).sum(axis=-1)
@@ -61,11 +70,8 @@ class Halton(Sequence):
         for cut in constants.cuts.astype(jnp.float64)[::-1]:
             part = _quotient(rest, cut)
             rest -= part * cut
-            numerator += arrays.tabulated(
-                lambda part, cut=cut: gain(part * cut),  # type: ignore[misc]
-                _TABLE,
-                part.astype(jnp.int32),
-            )
+            gain_of_part = functools.partial(gain, unit=cut)
+            numerator += arrays.tabulated(gain_of_part, _TABLE, part.astype(jnp.int32))
         return exact.over(numerator, powers[:, -1])
 
 

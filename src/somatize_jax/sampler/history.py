@@ -4,9 +4,11 @@ A `History` is a table of uint32 with a trial to a column. It is immutable, yet 
 to it takes constant time, because histories that grew from one another share a `Buffer`.
 """
 
+import contextlib
 import dataclasses
 import functools
 import itertools
+import operator
 import struct
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
@@ -34,6 +36,7 @@ HASH, STATE, STEP, VALUES = range(4)
 UNRANKED = 2**31 - 1
 """The step of a pruned trial that counts only as tried, and says nothing of its point."""
 
+_NUMBERS = {float, int, np.float32, np.float64}
 _CAPACITIES = (64, 128, 1024, 4096, 16384)  # few, since a sampler is compiled for each
 
 Scores = ArrayLike | Sequence[float] | Sequence[Sequence[float]]
@@ -440,6 +443,10 @@ def _as_point(values: Mapping[str, Any], space: Space) -> Point:
 
 def _read_points(points: list[Mapping[str, Any]], space: Space) -> np.ndarray:
     """The numbers `[trials, knobs]` of some points."""
+    whole_dicts = set(map(type, points)) == {dict} and set(map(len, points)) == {len(space)}
+    if whole_dicts and not any(slot.when for slot in space.layout):
+        with contextlib.suppress(KeyError, SpaceError):  # one by one, they will say what is wrong
+            return np.stack([_read_knob(points, knob) for knob in space.knobs], axis=1)
     rows: list[list[float]] = []
     try:
         for point in points:
@@ -450,13 +457,29 @@ def _read_points(points: list[Mapping[str, Any]], space: Space) -> np.ndarray:
     return np.frombuffer(b"".join(itertools.starmap(pack, rows))).reshape(-1, len(space))
 
 
+def _read_knob(points: list[Mapping[str, Any]], knob: Knob) -> np.ndarray:
+    """The numbers of a knob that every point has, with as few checks as will cover them all."""
+    values = list(map(operator.itemgetter(knob.slot.name), points))
+    types = set(map(type, values))
+    if types <= {float, np.float64} and not knob.slot.discrete:
+        numbers = np.array(values) + 0.0  # which turns -0.0 into 0.0
+        knob.number(numbers.min())
+        knob.number(numbers.max())
+        return numbers
+    number = functools.cache(knob.number) if types in ({int}, {str}) else knob.number
+    return np.array(list(map(number, values)))
+
+
 def _read_scores(scores: list[Scores | None], objectives: int) -> tuple[np.ndarray, np.ndarray]:
     """The scores `[trials, objectives]` of some pairs, and each trial's `State.code`."""
     running = np.array([score is None for score in scores], bool)
-    ended = [score for score in scores if score is not None]
+    ended: list[Any] = [score for score in scores if score is not None]
+    flat = ended
+    if set(map(type, ended)) <= {tuple, list} and set(map(len, ended)) == {objectives}:
+        flat = list(itertools.chain.from_iterable(ended))
     values = np.full((len(scores), objectives), np.nan)
-    if objectives == 1 and set(map(type, ended)) <= {float, int, np.float32, np.float64}:
-        values[~running, 0] = ended
+    if len(flat) == len(ended) * objectives and set(map(type, flat)) <= _NUMBERS:
+        values[~running] = np.array(flat, np.float64).reshape(-1, objectives)
     else:
         for position, score in zip(np.flatnonzero(~running), ended, strict=True):
             row = floats(score).ravel()

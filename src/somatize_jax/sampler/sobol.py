@@ -1,13 +1,18 @@
-"""The Sobol sequence, with a digital shift."""
+"""The Sobol sequence, with a digital shift, by the rule in docs/portable-seeds.md.
+
+The direction numbers are those of Joe and Kuo, "Constructing Sobol Sequences with Better
+Two-Dimensional Projections" (2008).
+"""
 
 import functools
 import importlib.resources
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from somatize_jax import scheme, splitmix
+from somatize_jax import limits, scheme, splitmix
 from somatize_jax._jax import arrays
 from somatize_jax.sampler._sequence import Sequence
 
@@ -15,35 +20,44 @@ _BITS = 32
 _PART = 11  # bits of the index that one table covers
 
 
+class _Directions(NamedTuple):
+    knob: np.ndarray  # [knobs]
+    numbers: np.ndarray  # [knobs, bits]
+
+
 @scheme.scheme("sobol:{seed}")
-class Sobol(Sequence):
-    """Covers the space evenly from the first points on, by halving each knob in request."""
+class Sobol(Sequence[_Directions]):
+    """Covers the space evenly from the first points on, by halving each knob in turn.
+
+    `Sampler.sobol` makes one, and explains its fields.
+    """
 
     seed: splitmix.Seed = scheme.seed()
 
-    def _constants(self, knobs: range) -> tuple[np.ndarray, np.ndarray]:
+    def _constants(self, knobs: range) -> _Directions:
         directions = np.array([_directions(knob) for knob in knobs], np.uint32)
-        return np.array(knobs, np.uint32), directions
+        return _Directions(np.array(knobs, np.uint32), directions)
 
-    def _units(self, constants: tuple[Array, Array], index: Array) -> Array:
-        return self._shifted(constants[0], _bits(constants[1], index))
+    def _units(self, constants: _Directions, index: Array) -> Array:
+        return self._shifted(constants.knob, _bits(constants.numbers, index))
 
-    def _consecutive(self, constants: tuple[Array, Array], first: Array, size: int) -> Array:
+    def _consecutive(self, constants: _Directions, first: Array, size: int) -> Array:
         # The bits of an index are the xor of those of its high and low parts, and in a run of
         # indices the low parts repeat. So a row and a column make them all, with no look-ups.
         width = 2**_PART
         low = first % width + jnp.arange(width, dtype=jnp.uint32)
         high = (first // width + jnp.arange(-(-size // width) + 1, dtype=jnp.uint32)) * width
-        lows, highs = _bits(constants[1], low % width), _bits(constants[1], high)[:, None]
+        lows = _bits(constants.numbers, low % width)
+        highs = _bits(constants.numbers, high)[:, None]
         bits = jnp.where((low < width)[:, None], highs[:-1], highs[1:]) ^ lows
-        return self._shifted(constants[0], bits)
+        return self._shifted(constants.knob, bits)
 
-    def _shifted(self, knob: Array, bits: Array) -> Array:
+    def _shifted(self, knob: np.ndarray, bits: Array) -> Array:
         shift = splitmix.output(splitmix.stream(splitmix.state(self.seed), knob), 0)
         return (bits ^ shift.astype(jnp.uint32)).astype(jnp.float64) * 2.0**-_BITS
 
 
-def _bits(directions: Array, index: Array) -> Array:
+def _bits(directions: np.ndarray, index: Array) -> Array:
     """The unshifted sequence as uint32 `[..., knobs]`, given directions `[knobs, bits]`."""
     gray = index ^ (index >> 1)
     if index.size <= 8 * 2**_PART:
@@ -55,13 +69,13 @@ def _bits(directions: Array, index: Array) -> Array:
     return bits
 
 
-def _combine(directions: Array, bits: Array) -> Array:
+def _combine(directions: np.ndarray, bits: Array) -> Array:
     """For each knob, the xor of the directions that the set bits pick: `[..., knobs]`."""
     picked = (bits[..., None, None] >> jnp.arange(directions.shape[-1], dtype=jnp.uint32)) & 1
     return lax.reduce_xor(picked * directions, (picked.ndim - 1,))
 
 
-@functools.cache
+@functools.lru_cache(limits.KNOBS)
 def _directions(knob: int) -> list[int]:
     """A knob's direction numbers, by the recurrence that its polynomial spells."""
     odd = [1] * _BITS

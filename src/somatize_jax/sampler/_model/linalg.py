@@ -63,7 +63,10 @@ def _by_elimination(matrix: Array) -> tuple[Array, Array]:
         return lax.dynamic_update_slice_in_dim(square, panel, start, axis=0)
 
     square = jnp.eye(padded, dtype=matrix.dtype).at[:size, :size].set(matrix)
-    square = lax.fori_loop(jnp.int32(0), jnp.int32(padded // block), eliminate_block, square)
+    # A model with few trials pads its covariance with rows of the identity, which need no work.
+    is_padding = (square == jnp.eye(padded, dtype=matrix.dtype)).all(axis=1)
+    blocks = jnp.where(is_padding, 0, column // block + 1).max()
+    square = lax.fori_loop(jnp.int32(0), blocks, eliminate_block, square)
     square = square[:size, :size]
     return jnp.triu(square, 1).T + jnp.diag(1 / jnp.diag(square)), jnp.tril(square)
 
