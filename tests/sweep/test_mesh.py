@@ -39,7 +39,8 @@ def listen(reports):
         os.kill(os.getpid(), signal.SIGKILL)
 mesh = jax.make_mesh((2,), ("trials",))
 results = run(kind, mesh=mesh, store=folder / f"store{rank}", listener=listen)
-(folder / rank).write_bytes(pickle.dumps((list(results.trials), results.best_state["walk"].tolist())))
+found = list(results.trials), results.best_state["walk"].tolist()
+(folder / rank).write_bytes(pickle.dumps(found))
 """
 
 
