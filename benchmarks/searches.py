@@ -14,7 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from benchmarks.tasks import STEPS, TASKS
+from benchmarks.networks import TASKS
+from benchmarks.tasks import STEPS
 from benchmarks.timing import peak_memory
 from somatize_jax import Budget, Partition, Sampler, Samples, Space, Training, sweep
 
@@ -38,7 +39,7 @@ def ours(task, data, folds, seed, sampler=Sampler.sobol, budget=Budget.halving, 
         sampler(seed=seed),
         task.trials,
         goal="min",
-        budget=budget and budget("min"),
+        budget=budget and budget("min", min_steps=1),
         folds=folds,
         data=data,
         seed=seed,

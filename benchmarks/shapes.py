@@ -17,7 +17,10 @@ STEPS = 27
 X, Y = datasets.load_diabetes(return_X_y=True)
 DATA = (X / X.std(axis=0)).astype("float32"), ((Y - Y.mean()) / Y.std()).astype("float32")
 PLAIN = Space().real("lr", 1e-3, 1, log=True).real("l2", 1e-6, 0.1, log=True)
-HALVING = {"budget": Budget.halving("min")}, lambda: optuna.pruners.SuccessiveHalvingPruner(1, 3)
+HALVING = (
+    {"budget": Budget.halving("min", min_steps=1)},
+    lambda: optuna.pruners.SuccessiveHalvingPruner(1, 3),
+)
 MEDIAN = {"pruner": Pruner.median("min")}, optuna.pruners.MedianPruner
 PATIENCE = (
     {"stop": Pruner.patience(3, "min", 1e-3)},

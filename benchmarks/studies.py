@@ -22,11 +22,11 @@ ENDINGS = {
         lambda: optuna.pruners.PatientPruner(None, 3),
     ),
     "halving": (
-        {"budget": Budget.halving("min")},
+        {"budget": Budget.halving("min", min_steps=1)},
         lambda: optuna.pruners.SuccessiveHalvingPruner(1, 3),
     ),
     "Hyperband": (
-        {"budget": Budget.hyperband("min")},
+        {"budget": Budget.hyperband("min", min_steps=1)},
         lambda: optuna.pruners.HyperbandPruner(1, STEPS, 3),
     ),
 }

@@ -1,4 +1,4 @@
-"""The two models that the sweeps tune. Ours and the peers' run these same functions."""
+"""Two small models that the sweeps tune. Ours and the peers' run these same functions."""
 
 from collections.abc import Callable
 from typing import NamedTuple

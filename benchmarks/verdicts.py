@@ -52,7 +52,10 @@ def rows():
     for curve in (mine, rng.random(5000).tolist()):
         work = f"patience `verdict`, {len(curve)} reports"
         yield compare(work, lambda c=curve: patience.verdict(c), in_optuna(peers, curve, ()))
-    halving, peers = Budget.halving("min"), optuna.pruners.SuccessiveHalvingPruner(1, 3)
+    halving, peers = (
+        Budget.halving("min", min_steps=1),
+        optuna.pruners.SuccessiveHalvingPruner(1, 3),
+    )
     for count in (20, 1000):
         field = [curve[:3] for curve in listed[:count]]
         yield compare(

@@ -13,6 +13,7 @@ neither the import nor an answer:
 | `set_mesh` | the kernel runs on the caller's mesh |
 | the setting `jax_default_device` | `by_platform` traces both routes |
 | XLA's options | its defaults |
+| rules for lowering | a sweep's convolutions are XLA's own |
 | the registry of caches | only its bound limits a cache |
 | compilation events | a forked child is refused only if a kernel ran before the fork |
 """
@@ -236,6 +237,16 @@ _nothing = jax.jit(lambda: None)
 
 # Timing each way to do a matrix product takes a GPU longer than a short sweep does.
 _GPU_QUICK: Options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
+
+
+def lower_with(traced: Any, substitutes: dict[Any, Callable[..., Any]]) -> Any:
+    """Lower a traced function, with some primitives computed by the functions that they map to."""
+    if substitutes:
+        with contextlib.suppress(Exception):
+            mlir = _find("jax.interpreters.mlir")
+            rules = tuple((each, mlir.lower_fun(f, False)) for each, f in substitutes.items())
+            return traced.lower(_private_parameters=mlir.LoweringParameters(rules))
+    return traced.lower()
 
 
 def compile_for(lowered: Any, effort: Effort, platform: str) -> Any:

@@ -11,9 +11,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 
 from somatize_jax._jax import runtime
-from somatize_jax._sweep import rung, sizing
+from somatize_jax._sweep import convolution, rung, sizing
 from somatize_jax._sweep.device import Device
 from somatize_jax._sweep.model import Model
 from somatize_jax._sweep.plan import Plan
@@ -112,8 +113,12 @@ class Program:
         runtime.before_compiling()
         shapes, device = self.pool_shapes, self._device
         function = RungFunction(self.model, self._plan, self.reports, self._check_nans)
+        substitutes = {}
+        if convolution.suits(self.model.jaxprs):
+            substitutes[lax.conv_general_dilated_p] = convolution.as_product
         for width in filter(None, (self.fit.width, self.fit.thin)):
-            lowered = device.jit(function, self.donates).lower(shapes, *self._arguments(width))
+            traced = device.jit(function, self.donates).trace(shapes, *self._arguments(width))
+            lowered = runtime.lower_with(traced, substitutes)
             self._compiled[width] = _COMPILED.compile(
                 lowered, self.fit.effort, device, self._compilers
             )

@@ -5,6 +5,7 @@ No clock is read, so on one machine the same sweep gets the same chunks every ti
 """
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import jax
@@ -107,7 +108,7 @@ def measure(jaxpr: Any, runs: int = 1) -> Cost:
     known, callbacks = True, frozenset[str]()
     for equation in jaxpr.eqns:
         name, turns = equation.primitive.name, equation.params.get("length", 1)
-        inner = [measure(x) for x in jax.tree.leaves(equation.params) if hasattr(x, "eqns")]
+        inner = [measure(x) for x in _inner(equation)]
         own = sum(4 * math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
         memory += own + sum(each.memory for each in inner)
         if inner:
@@ -121,6 +122,18 @@ def measure(jaxpr: Any, runs: int = 1) -> Cost:
         callbacks = callbacks.union(*(each.callbacks for each in inner))
         known &= name != "while" and not callbacks and all(each.known for each in inner)
     return Cost(max(1, runs * memory), max(1, runs * traffic), operations, known, callbacks)
+
+
+def equations(jaxprs: Iterable[Any]) -> Iterator[Any]:
+    """Every operation of some traced functions, with those inside their loops and calls."""
+    for jaxpr in jaxprs:
+        for equation in jaxpr.eqns:
+            yield equation
+            yield from equations(_inner(equation))
+
+
+def _inner(equation: Any) -> list[Any]:
+    return [x for x in jax.tree.leaves(equation.params) if hasattr(x, "eqns")]
 
 
 def _terms(equation: Any) -> int:
