@@ -1,5 +1,6 @@
 import csv
 import html.parser
+import io
 import os
 import shutil
 import subprocess
@@ -49,6 +50,34 @@ def test_exported_formulas_stay_text_and_numbers_stay_numbers(study, tmp_path):
     assert [float(row["'=loss"]) for row in rows] == [trial.score for trial in study.trials]
     assert rows[0]["params.x"] == "-2.0"
     assert {row[f"params.{IMAGE}"] for row in rows} == {"'=1+1", "<b>é</b>", SCRIPT}
+
+
+def test_no_cell_starts_a_formula_whatever_separator_a_spreadsheet_assumes(tmp_path, capsys):
+    options = ["a;=1+1", "\uff1d1+1", "b,@SUM(1)", " +1", "c\n-1+1", "\t=1", (1, "=1"), (1, -2)]
+    study = Study(Space().choice("c", options), objectives="min", store=tmp_path)
+    for option in options:
+        study.add({"c": option}, state="pruned", message="=cmd")
+    main(["export", str(tmp_path)])
+    written = capsys.readouterr().out
+    rows = list(csv.DictReader(io.StringIO(written)))
+    assert [row["params.c"] for row in rows[:2]] == ["a;'=1+1", "'\uff1d1+1"]
+    assert rows[-1]["params.c"] == "(1,-2)"
+    for separator in ",;\t":
+        rows = csv.reader(io.StringIO(written), delimiter=separator)
+        starts = {cell.strip()[:1] for row in rows for cell in row}
+        assert not starts & set("=+-@\uff1d")
+
+
+def test_every_metric_and_the_message_of_a_pruned_trial_are_exported(tmp_path, capsys):
+    study = Study(Space().int("x", 0, 1), objectives={"loss": "min"}, store=tmp_path)
+    study.add({"x": 0}, {"loss": 0.3, "acc": 0.9, "state": 7})
+    study.add({"x": 1}, state="pruned", message="too slow")
+    main(["export", str(tmp_path)])
+    rows = csv.DictReader(io.StringIO(capsys.readouterr().out))
+    assert [(row["acc"], row["scores.state"], row["state"], row["reason"]) for row in rows] == [
+        ("0.9", "7.0", "completed", ""),
+        ("", "", "pruned", "too slow"),
+    ]
 
 
 def test_a_mistake_is_one_line_and_overwrites_nothing(study, tmp_path, capsys):

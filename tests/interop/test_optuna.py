@@ -40,6 +40,27 @@ def test_an_old_search_warm_starts_a_new_one_once(tmp_path):
         from_optuna(old, space(0))
 
 
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("goals", [1, 2])
+def test_an_infeasible_trial_is_never_among_the_best(goals):
+    sampler = optuna.samplers.TPESampler(seed=0, constraints_func=lambda t: [0.5 - t.params["x"]])
+    old = optuna.create_study(sampler=sampler, directions=["minimize"] * goals)
+    old.optimize(lambda trial: [trial.suggest_float("x", 0, 1)] * goals, 9)
+    new = from_optuna(old)
+    assert min(trial.params["x"] for trial in new.trials) < 0.5
+    assert [t.params for t in new.best_trials] == [t.params for t in old.best_trials]
+
+
+def test_the_labels_of_reports_go_to_optuna_and_back():
+    study = Study(space(0), objectives="min", strategy="random")
+    with study.ask() as trial:
+        for step in (5, 20):
+            trial.report_metric("score", 1 / step, step)
+    again = to_optuna(from_optuna(to_optuna(study), space(0)))
+    assert again.trials[0].intermediate_values == {5: 0.2, 20: 0.05}
+
+
 def test_a_study_is_written_to_a_storage_that_optuna_reads_back(tmp_path):
     def ours(trial):
         trial.report_metric("score", math.nan if trial.index == 1 else trial.params["shift"])

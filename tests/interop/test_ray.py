@@ -3,17 +3,35 @@ import json
 import pytest
 
 ON_RAY = """
-import json, sys, ray
+import json, os, pathlib, signal, sys, threading, time, ray
 from somatize_jax import RayExecutor
+from tests.conftest import wait_until
 from tests.study import worker
 
 def objective(trial):
     trial.report_metric("gpus", len(ray.get_gpu_ids()), 0)
+    if trial.index == 9 and trial.attempt == 1:
+        (trial.dir / "draft").write_text(str(os.getpid()))
+        (trial.dir / "draft").rename(trial.dir / "first")
+        time.sleep(600)
+    if trial.index == 9:
+        first = pathlib.Path("/proc", (trial.dir / "first").read_text(), "cwd")
+        assert not first.exists(), "two attempts share the folder"
     return worker.dies_once_at_3(trial)
+
+def interrupt():
+    wait_until(pathlib.Path(sys.argv[1], "trials/9/first").exists)
+    os.kill(os.getpid(), signal.SIGINT)
 
 ray.init("local", num_cpus=2, num_gpus=1, include_dashboard=False, log_to_driver=False,
          object_store_memory=80 * 2**20, _node_ip_address="127.0.0.1")
-study = worker.study(sys.argv[1]).optimize(objective, executor=RayExecutor(1, 0.5), progress=False)
+study, executor = worker.study(sys.argv[1]), RayExecutor(1, 0.5)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+threading.Thread(target=interrupt, daemon=True).start()
+try:
+    study.optimize(objective, executor=executor, progress=False)
+except KeyboardInterrupt:
+    study.optimize(objective, executor=executor, progress=False)
 print(json.dumps([(t.state, t.score == worker.score(t), t.metrics["gpus"]) for t in study.trials]))
 ray.shutdown()
 """
@@ -35,7 +53,7 @@ def offline(tmp_path_factory):
     }
 
 
-def test_trials_run_on_a_local_ray_with_their_resources_and_survive_a_killed_worker(
+def test_trials_run_on_a_local_ray_survive_a_killed_worker_and_are_cancelled_by_ctrl_c(
     python, tmp_path, offline
 ):
     printed = python("-c", ON_RAY, tmp_path, **offline).stdout.splitlines()[-1]

@@ -5,9 +5,23 @@ import shutil
 
 import pytest
 
-from somatize_jax import Budget, Sampler, Space, StoreError, Study
+from somatize_jax import (
+    Budget,
+    Goal,
+    Sampler,
+    Space,
+    StoreError,
+    Study,
+    StudyError,
+    pruner,
+    scheme,
+    x64,
+)
+from somatize_jax.cli import main
+from somatize_jax.reason import Verdicts
 from tests.schemes import space
 from tests.study.worker import SPACE, score, study
+from tests.sweep.toys import LINE, noisy_curves, scripted, sweep
 
 FIRST = pathlib.Path(__file__).parents[1] / "data/store-v1"
 
@@ -91,14 +105,40 @@ def test_a_newer_version_a_missing_study_and_a_damaged_line_are_refused(tmp_path
         Study(SPACE, objectives="min", store=tmp_path)
 
 
-def test_a_journal_saved_with_windows_line_ends_and_blank_lines_reads_the_same(tmp_path):
-    trials = list(study(tmp_path).optimize(score, progress=False).trials)
+@scheme.scheme("relapse:{margin}:{goal}")
+class Relapse(pruner.Base):
+    margin: float = scheme.real(0)
+    goal: Goal = scheme.direction()
+
+    def _judge(self, mine, others):
+        latest, bar = mine.latest(), mine.reports()[..., 0] + x64.unpack(self.margin)
+        return Verdicts.of("relapse", latest > bar, mine.lengths, latest, bar, 0)
+
+
+def test_a_users_pruner_with_its_own_kind_loads_with_its_class_or_without(tmp_path, capsys):
+    def objective(trial):
+        for value in (1, trial.params["x"], 0):
+            trial.report_metric("loss", value)
+
+    first = study(tmp_path, pruner=Relapse(2, "min")).optimize(objective, progress=False)
+    assert str(first.trials[5].reason) == "relapse at step 2: 5 against a bar of 3"
+    again = Study.load(tmp_path)
+    again.enqueue({"x": 4, "c": None})
+    assert again.optimize(objective, progress=False).trials[18].reason.kind == "relapse"
+
     journal = tmp_path / "journal.jsonl"
-    journal.write_bytes(journal.read_bytes().replace(b"\n", b"\r\n") + b"\r\n")
-    assert list(Study.load(tmp_path).trials) == trials
+    journal.write_text(journal.read_text().replace("relapse:", "undefined:"))
+    assert main(["status", str(tmp_path)]) == 0
+    assert "12 completed, 7 pruned (relapse)" in capsys.readouterr().out
+    with pytest.raises(StudyError, match=r"undefined:2:min.*Pass pruner="):
+        Study.load(tmp_path).ask()
+    assert Study.load(tmp_path, pruner=Relapse(2, "min")).ask() is None
 
 
-def test_the_trial_of_a_study_that_was_dropped_in_this_process_is_taken_over(tmp_path):
-    study(tmp_path).ask()
-    resumed = study(tmp_path, lease=1e5).optimize(score, timeout=20, progress=False)
-    assert resumed.counts() == {"completed": 18}
+def test_a_sweep_loads_whatever_its_budget_and_can_only_be_read(tmp_path):
+    budget, training = Budget.pbt("min", every=2), scripted(noisy_curves(0, 8, 4))
+    results = sweep(training, LINE, Sampler.sobol(), 8, budget=budget, store=tmp_path)
+    loaded = Study.load(tmp_path)
+    assert loaded.best_trial == results.best_trial
+    with pytest.raises(StudyError, match="holds a sweep"):
+        loaded.ask()

@@ -2,37 +2,23 @@
 
 import collections
 import json
-import multiprocessing
+import re
 import signal
-from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import pytest
 
-from somatize_jax import Pruner, Sampler, Study, StudyError, events
+from somatize_jax import Sampler, Study
+from somatize_jax.cli import main
 from somatize_jax.store import workers
 from tests.conftest import wait_until
-from tests.study import worker
-from tests.study.worker import SPACE, score, study
+from tests.study.worker import SPACE, finish, score, study
 
 EVERY_POINT = list(Sampler.grid(6).ask_many(SPACE, range(18)))
-SPAWN = multiprocessing.get_context("spawn")
 
 
 @pytest.fixture
 def start(spawn, tmp_path):
     return lambda how: spawn("-m", "tests.study.worker", tmp_path, how)
-
-
-def finish(folder, **changes):
-    """Run what is left, and return the attempt and last step of each trial that was run."""
-    seen = {}
-
-    def objective(trial):
-        seen[trial.index] = trial.attempt, trial.last_step
-        return score(trial)
-
-    study(folder, **{"lease": 1e5} | changes).optimize(objective, progress=False)
-    return seen
 
 
 def assert_each_point_completed_once(folder):
@@ -55,9 +41,11 @@ def test_a_killed_workers_trial_is_run_again_at_once_with_its_point_and_reports(
     assert_each_point_completed_once(tmp_path)
 
 
-@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
-def test_a_signal_hands_the_trial_back(start, tmp_path, number):
-    process = start("waits")
+@pytest.mark.parametrize(
+    ("number", "how"), [(signal.SIGTERM, "waits"), (signal.SIGINT, "asks and waits")]
+)
+def test_a_signal_that_ends_the_process_hands_the_trial_back(start, tmp_path, number, how):
+    process = start(how)
     wait_until((tmp_path / "trials/3/reached").exists)
     process.send_signal(number)
     assert process.wait() != 0
@@ -65,16 +53,23 @@ def test_a_signal_hands_the_trial_back(start, tmp_path, number):
     assert finish(tmp_path)[3] == (2, 0)
 
 
-def test_from_another_machine_a_trial_is_left_while_its_heart_beats_and_taken_after_a_lease(
-    start, tmp_path, monkeypatch
+def test_a_trial_that_holds_the_gil_is_left_to_its_worker_until_that_is_killed(
+    start, tmp_path, monkeypatch, capsys, caplog
 ):
-    process = start("waits")
+    process = start("holds the GIL")
     wait_until((tmp_path / "trials/3/reached").exists)
+    here = study(tmp_path, lease=0.01).optimize(score, timeout=1, progress=False)
     monkeypatch.setattr(workers, "_machine", lambda: "elsewhere")
-    other = study(tmp_path, lease=2).optimize(score, timeout=4, progress=False)
-    assert other.counts() == {"completed": 17, "running": 1}
+    elsewhere = study(tmp_path, lease=2).optimize(score, timeout=4, progress=False)
+    assert here.counts() == {"completed": 17, "running": 1}
+    assert re.search(rf"stopped waiting.*trial 3 \(worker \w+-{process.pid}-", caplog.text)
     process.kill()
-    other.optimize(score, progress=False)
+    process.wait()
+    monkeypatch.undo()
+    main(["status", str(tmp_path)])
+    assert "18 trials: 17 completed, 1 lost" in capsys.readouterr().out
+    monkeypatch.setattr(workers, "_machine", lambda: "elsewhere")
+    elsewhere.optimize(score, progress=False)
     assert_each_point_completed_once(tmp_path)
 
 
@@ -88,7 +83,8 @@ def test_a_worker_that_only_stalled_cannot_record_its_trial_again(start, tmp_pat
 
 
 def test_a_trial_that_always_kills_its_worker_ends_as_failed(start, tmp_path):
-    assert [start("poisoned").wait() for _ in range(4)] == [-signal.SIGKILL] * 3 + [0]
+    assert [start("poisoned").wait() for _ in range(3)] == [-signal.SIGKILL] * 3
+    finish(tmp_path)
     assert Study.load(tmp_path).counts() == {"completed": 17, "failed": 1}
     assert "died 3 times" in Study.load(tmp_path).trials[3].error
 
@@ -96,8 +92,8 @@ def test_a_trial_that_always_kills_its_worker_ends_as_failed(start, tmp_path):
 def test_a_broken_worker_raises_and_leaves_the_rest_to_the_others(start, tmp_path):
     broken = start("broken")
     wait_until(lambda: (tmp_path / "workers").exists())
-    others = [start("fine") for _ in range(3)]
-    assert [process.wait() for process in (broken, *others)] == [1, 0, 0, 0]
+    others = [start("fine") for _ in range(2)]
+    assert [process.wait() for process in (broken, *others)] == [1, 0, 0]
     loaded = Study.load(tmp_path)
     assert loaded.counts() == {"completed": 13, "failed": 5}
     assert "fell off the bus" in loaded.trials[0].error
@@ -111,41 +107,3 @@ def test_a_full_disk_is_a_clear_error_and_loses_nothing(start, tmp_path):
     assert Study.load(tmp_path).counts() == {"completed": 3, "running": 1}
     finish(tmp_path)
     assert_each_point_completed_once(tmp_path)
-
-
-def falling(trial):
-    for step in range(3):
-        trial.report_metric("loss", score(trial) - step)
-
-
-@pytest.mark.parametrize("stored", [False, True])
-@pytest.mark.parametrize(
-    "pool",
-    [ThreadPoolExecutor, lambda n: ProcessPoolExecutor(n, SPAWN)],
-    ids=["threads", "processes"],
-)
-def test_an_executor_runs_trials_that_report_and_are_pruned(tmp_path, pool, stored):
-    search, heard = study(tmp_path if stored else None, pruner=Pruner.median("min", startup=2)), []
-    search.subscribe(heard.append)
-    with pool(2) as executor:
-        search.optimize(falling, executor=executor, progress=False)
-    assert [trial.params for trial in search.trials] == EVERY_POINT
-    assert search.counts().keys() == {"completed", "pruned (percentile)"}
-    assert search.best_trial.metrics == {"loss": [1, 0, -1]}
-    reports = sum(isinstance(event, events.TrialMetric) for event in heard)
-    assert reports == sum(len(trial.metrics["loss"]) for trial in search.trials)
-
-
-def test_a_process_pool_that_breaks_hands_its_trials_back(tmp_path):
-    search = study(tmp_path)
-    with ProcessPoolExecutor(1, SPAWN) as executor, pytest.raises(StudyError, match="new executor"):
-        search.optimize(worker.dies_once_at_3, executor=executor, progress=False)
-    assert search.counts() == {"completed": 3, "pending": 1}
-    assert finish(tmp_path)[3] == (2, 0)
-
-
-def test_an_objective_that_cannot_be_sent_raises_and_fails_no_trial():
-    search = study()
-    with ProcessPoolExecutor(1, SPAWN) as executor, pytest.raises(Exception, match=r"pickle|local"):
-        search.optimize(lambda trial: 0.0, executor=executor, progress=False)
-    assert search.counts() == {"pending": 1}

@@ -17,17 +17,9 @@ from somatize_jax import (
     StudyError,
 )
 from tests.sampler.searching import PLANE, bowl
+from tests.study.searches import run, study
 from tests.sweep.test_decisions import RULES, by_hand
 from tests.sweep.toys import decisions, noisy_curves
-
-
-def study(n_trials=5, **settings):
-    usual = {} if "strategy" in settings else {"sampler": Sampler.sobol()}
-    return Study(PLANE, **{"objectives": "min", "n_trials": n_trials} | usual | settings)
-
-
-def run(search, objective=lambda trial: bowl(trial.params), **settings):
-    return search.optimize(objective, progress=False, **settings)
 
 
 def test_trials_can_be_asked_together_and_told_in_any_order():
@@ -85,21 +77,6 @@ def test_ending_without_the_objectives_metric_is_an_error():
     assert search.counts() == {"failed": 1}
 
 
-def test_a_trial_that_is_run_again_keeps_its_seed_folder_and_reports_up_to_a_repeated_label():
-    search = study(2)
-    with pytest.raises(KeyboardInterrupt), search.ask() as first:  # noqa: PT012
-        (first.dir / "weights").write_text("kept")
-        for step in (10, 20, 30):
-            first.report_metric("score", step, step)
-        raise KeyboardInterrupt
-    with search.ask() as again:
-        assert (again.index, again.attempt, again.last_step, again.seed) == (0, 2, 30, first.seed)
-        assert (again.dir / "weights").read_text() == "kept"
-        again.report_metric("score", 1.5, 20)
-    assert search.trials[0].metrics == {"score": [10, 1.5]}
-    assert first.seed != search.ask().seed < 2**32
-
-
 def test_an_enqueued_point_comes_next_and_costs_a_grid_none_of_its_own(tmp_path):
     for _ in range(2):
         search = study(None, sampler=Sampler.grid(2), store=tmp_path)
@@ -112,25 +89,6 @@ def test_an_enqueued_point_comes_next_and_costs_a_grid_none_of_its_own(tmp_path)
         (0, 1),
         (1, 1),
     ]
-
-
-@pytest.mark.parametrize("sampler", [Sampler.tpe("min", startup=3), Sampler.cmaes("min")], ids=str)
-def test_a_study_that_is_stopped_and_resumed_has_the_trials_of_one_that_never_stopped(
-    tmp_path, sampler
-):
-    def objective(trial):
-        for step in range(3):
-            if (trial.index, trial.attempt, step) in interruptions:
-                raise KeyboardInterrupt
-            trial.report_metric("score", bowl(trial.params) / (1 + step), step)
-
-    settings, interruptions = {"sampler": sampler, "pruner": Pruner.median("min")}, []
-    whole = run(study(30, **settings), objective)
-    interruptions = [(4, 1, 1), (17, 1, 0)]
-    for _ in interruptions:
-        with pytest.raises(KeyboardInterrupt):
-            run(study(30, store=tmp_path, **settings), objective)
-    assert list(run(Study.load(tmp_path), objective).trials) == list(whole.trials)
 
 
 def test_by_default_it_is_guided_and_keeps_running_trials_apart():

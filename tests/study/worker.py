@@ -1,5 +1,6 @@
 """A worker that misbehaves to order: `python -m tests.study.worker FOLDER HOW`."""
 
+import ctypes
 import json
 import os
 import resource
@@ -19,6 +20,18 @@ def study(store=None, **changes):
 
 def score(trial):
     return float(trial.params["x"] + len(str(trial.params["c"])))
+
+
+def finish(folder, **changes):
+    """Run what is left, and return the attempt and last step of each trial that was run."""
+    seen = {}
+
+    def objective(trial):
+        seen[trial.index] = trial.attempt, trial.last_step
+        return score(trial)
+
+    study(folder, **{"lease": 1e5} | changes).optimize(objective, progress=False)
+    return seen
 
 
 def die():
@@ -54,11 +67,17 @@ def main(folder, how):
             if how == "stalls":
                 os.kill(os.getpid(), signal.SIGSTOP)
                 return -1.0
-            time.sleep(600) if how == "waits" else die()
+            if how == "holds the GIL":
+                ctypes.PyDLL(None).sleep(600)
+            time.sleep(600) if how.endswith("waits") else die()
         time.sleep(0.02 * (how == "fine"))
         return score(trial)
 
     signal.signal(signal.SIGINT, signal.default_int_handler)
+    if how == "asks and waits":
+        search = study(folder)
+        while trial := search.ask():
+            search.tell(trial, objective(trial))
     try:
         study(folder, lease=0.6).optimize(objective, progress=False)
     except StoreError as error:

@@ -80,10 +80,17 @@ def deferred(deliver: bool = True) -> Iterator[list[int]]:
             signal.raise_signal(arrived[0])
 
 
-def caused_by_signal(error: SystemExit) -> bool:
-    """Whether an exit has a signal's status, or was raised inside a signal's handler."""
-    if isinstance(error.code, int) and 128 < error.code < 128 + signal.NSIG:
-        return True
+def is_error_exit(error: BaseException) -> bool:
+    """Whether this is a `sys.exit` with a status that means neither success nor a signal."""
+    if not isinstance(error, SystemExit) or not error.code:
+        return False
+    return error.code not in range(129, 128 + signal.NSIG)
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether this is Ctrl-C, or an exit that was raised inside a signal's handler."""
+    if not isinstance(error, SystemExit):
+        return isinstance(error, KeyboardInterrupt)
     # A handler is the one kind of function that is passed the frame from which it is called.
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(frame.f_back and _holds(frame, frame.f_back) for frame in frames)

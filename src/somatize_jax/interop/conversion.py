@@ -1,6 +1,7 @@
 """Studies converted to Optuna's, and from them."""
 
 import datetime
+import math
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob
 from somatize_jax.state import State
 from somatize_jax.study import Study
-from somatize_jax.trials.trial import Trial
+from somatize_jax.trials.table import TrialTable
 
 optuna = need("optuna", "optuna")
 
@@ -48,29 +49,38 @@ def to_optuna(results: Results, storage: Any = None, study_name: str | None = No
         directions=[f"{goal}imize" for goal in results.objectives.goals],
     )
     knobs = {knob: distribution_of(knob) for knob in results.space.knobs}
-    for trial in results.trials:
-        if trial.state not in (State.PENDING, State.RUNNING):
-            study.add_trial(_frozen(trial, knobs, results.objectives.names))
+    for trial in results._read(lambda table: _ended_trials(table, knobs)):
+        study.add_trial(trial)
     return study
 
 
-def _frozen(trial: Trial, knobs: dict[Knob, Any], objectives: tuple[str, ...]) -> Any:
+def _ended_trials(table: TrialTable, knobs: dict[Knob, Any]) -> list[Any]:
+    return [
+        _frozen(table, row, knobs)
+        for row in np.flatnonzero(table.states > State.RUNNING.code).tolist()
+    ]
+
+
+def _frozen(table: TrialTable, row: int, knobs: dict[Knob, Any]) -> Any:
     """A trial as Optuna's, given each knob's distribution."""
+    trial, objectives = table.trial(row), table.objectives.names
     params, distributions = {}, {}
     for (knob, distribution), x in zip(knobs.items(), trial.params.numbers, strict=True):
-        if x == x:
+        if not math.isnan(x):
             slot = knob.slot
             params[slot.name] = choices_of(knob)[int(x)] if slot.options else slot.value(x)
             distributions[slot.name] = distribution
     scores = np.ravel(np.nan if trial.score is None else trial.score)
     scored = trial.state is not State.FAILED and not np.isnan(scores).any()
     curve = trial.metrics.get(objectives[0], ()) if len(objectives) == 1 else ()
+    column = table.curves.get((objectives[0], None))
+    labels = column.labels(row).tolist() if column and column.has(row) else range(len(curve))
     theirs = optuna.trial.create_trial(
         state=next(state for state, ours in STATES.items() if ours is trial.state),
         params=params,
         distributions=distributions,
         values=scores.tolist() if scored else None,
-        intermediate_values=dict(enumerate(curve)),
+        intermediate_values=dict(zip(labels, curve, strict=False)),
         user_attrs={key: str(why) for key in ("reason", "error") if (why := getattr(trial, key))},
     )
     theirs.datetime_start = start = datetime.datetime.fromtimestamp(trial.started or 0)

@@ -70,6 +70,8 @@ def read(folder: pathlib.Path) -> Header:
         version = int(header["version"])
         if version <= VERSION and (missing := [key for key in _REQUIRED if key not in header]):
             raise KeyError(missing[0])
+        if version <= VERSION and not isinstance(header["steps"], int | None):
+            raise ValueError(f"steps cannot be {header['steps']!r}")
     except (ValueError, KeyError, TypeError) as error:
         raise StoreError(f"{path} is damaged: {error!r}.") from None
     if version > VERSION:

@@ -7,6 +7,7 @@ closes it and lets go. A reader takes no lock, and so never waits.
 
 import codecs
 import collections
+import io
 import itertools
 import json
 import math
@@ -79,11 +80,9 @@ class FileJournal(Journal):
     def __init__(self, folder: pathlib.Path, table: TrialTable) -> None:
         super().__init__(table)
         self.folder, self._path = folder, str(folder / FILE)
-        self._lock, self._choosing = (
-            files.FileLock(folder, "journal"),
-            files.FileLock(folder, "ask"),
-        )
-        self._chooser_stalled = False
+        self._lock = files.FileLock(folder, "journal")
+        self._choosing, self._chooser_stalled = files.FileLock(folder, "ask"), False
+        self._converted: bytes | None = None  # the file as UTF-8 lines, if it is not saved so
         # How far the file has been read: in bytes, in entries, and the line that ends there.
         self._offset, self._count, self._last_line = 0, 0, b""
         table.read_name = self._read_point
@@ -118,6 +117,9 @@ class FileJournal(Journal):
         data = b"".join(lines)
         if self._last_line and not self._last_line.endswith(b"\n"):  # an editor dropped it
             data = b"\n" + data
+        if converted := self._converted:
+            files.replace(self.folder / FILE, lambda file: file.write(converted))
+            self._converted = None
         try:
             with open(os.open(self._path, os.O_RDWR | os.O_APPEND), "r+b", buffering=0) as file:
                 if file.seek(0, os.SEEK_END) != self._offset:
@@ -137,7 +139,8 @@ class FileJournal(Journal):
         """Remove what a worker left when it died writing. Anything else there is a living one's."""
         time.sleep(0.05)  # in which a living writer ends its line
         file.seek(self._offset)
-        if b"\n" in file.read():
+        torn = file.read()
+        if not torn or b"\n" in torn:
             raise self._lock_failed()
         file.truncate(self._offset)
 
@@ -159,8 +162,20 @@ class FileJournal(Journal):
         except OSError as error:
             raise files.store_error(self._path, error) from error
 
+    def _open(self) -> IO[bytes]:
+        """The file or, if an editor saved it in UTF-16 or with CR for newlines, a plain copy."""
+        file = open(self._path, "rb")  # noqa: SIM115 - the caller closes it
+        first, self._converted = file.readline(), None
+        file.seek(0)
+        utf16 = first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+        if not utf16 and b"\r" not in first.strip():
+            return file
+        with io.TextIOWrapper(file, "utf-16" if utf16 else "utf-8", "replace") as text:
+            self._converted = text.read().encode()
+        return io.BytesIO(self._converted)
+
     def _read_new_lines(self) -> None:
-        with open(self._path, "rb") as file:
+        with self._open() as file:
             file.seek(self._offset - len(self._last_line))
             if file.read(len(self._last_line)) != self._last_line:
                 self._find_place(file)
@@ -207,7 +222,7 @@ class FileJournal(Journal):
             raise self._damaged(self._count - len(self._unapplied), repr(error)) from None
 
     def _damaged(self, entry: int, cause: str) -> StoreError:
-        with files.explained(self._path), open(self._path, "rb") as file:
+        with files.explained(self._path), self._open() as file:
             numbered = ((at, line) for at, line in enumerate(file, 1) if _content(line))
             number, line = next(itertools.islice(numbered, entry, None), (0, b""))
             byte = file.tell() - len(line)

@@ -8,6 +8,7 @@ import collections
 import json
 import math
 from collections.abc import Iterable, Sequence
+from types import UnionType
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,11 @@ Entry = dict[str, Any]
 """One line of a journal, as docs/store.md describes it."""
 
 _ENDED = {str(state): state.code for state in (State.COMPLETED, State.PRUNED, State.FAILED)}
+_SETTINGS: dict[str, type | UnionType] = {
+    "n_trials": int | None,
+    "sampler": str | None,
+    "seed": int,
+}
 
 
 class JournalState:
@@ -60,6 +66,9 @@ class JournalState:
         getattr(self, f"_on_{entry['do']}")(entry)
 
     def _on_open(self, entry: Entry) -> None:
+        for key, kind in _SETTINGS.items():
+            if not isinstance(entry[key], kind):
+                raise ValueError(f"{key} cannot be {entry[key]!r}")
         self.settings = entry
 
     def _on_queue(self, entry: Entry) -> None:
@@ -73,10 +82,8 @@ class JournalState:
         if self._is_in(State.PENDING, entry):
             index, table = entry["trial"], self.table
             if index not in self.running:
-                self.attempts[index], self.running[index] = (
-                    self.attempts[index] + 1,
-                    entry["worker"],
-                )
+                attempt, worker = self.attempts[index] + 1, entry["worker"] and str(entry["worker"])
+                self.attempts[index], self.running[index] = attempt, worker
             self.pending.discard(index)
             if self.attempts[index] > 1:
                 self._inherit(index, not entry.get("same", False))
@@ -86,7 +93,7 @@ class JournalState:
     def _on_report(self, entry: Entry) -> None:
         if not self._is_in(State.RUNNING, entry):
             return
-        index, label, value = entry["trial"], int(entry["step"]), float(entry["value"])
+        index, label, value = entry["trial"], int(entry["step"]), _number(entry["value"])
         column = self.table.curve(entry["metric"], entry.get("fold"))
         position, last = column.lengths.item(index), column.last_label(index)
         if "keep" in entry:
@@ -116,13 +123,13 @@ class JournalState:
         added = "metrics" in entry
         if not self._is_in(State.RUNNING, entry) or (added and self.running.get(index)):
             return
-        if "scores" in entry:
-            scores = list(map(float, entry["scores"]))
-            if len(scores) != len(table.objectives.names):
-                raise ValueError(f"it needs {len(table.objectives.names)} scores")
-            table.scores[index], table.scored[index] = scores, True
-        elif entry["state"] == State.COMPLETED:
+        scores = list(map(_number, entry.get("scores", ())))
+        if scores and len(scores) != len(table.objectives.names):
+            raise ValueError(f"it needs {len(table.objectives.names)} scores")
+        if entry["state"] == "completed" and (not scores or any(map(math.isnan, scores))):
             raise ValueError("a completed trial needs scores")
+        if scores:
+            table.scores[index], table.scored[index] = scores, True
         self._take_details(index, entry)
         if self.attempts[index] > 1 and entry["state"] != State.FAILED:
             self._inherit(index, False)
@@ -147,7 +154,7 @@ class JournalState:
         if "metrics" in entry:
             for metric, values in entry["metrics"].items():
                 labels = entry.get("steps", {}).get(metric)
-                table.curve(metric).assign(index, list(map(float, values)), labels)
+                table.curve(metric).assign(index, list(map(float, values)), labels or None)
             if index in self._queued:  # by `add`, and not by `enqueue` after all
                 self.requests[self._queued[index]].discard(index)
                 self.requests[request(self._queued[index], entry)].add(index)
@@ -203,14 +210,20 @@ class JournalState:
 
 def request(point: str, end: Entry) -> str:
     """What tells one call of `add` from another."""
-    return json.dumps(
-        [point, end["state"], end.get("scores"), end["metrics"], float(end["seconds"])]
-    )
+    facts = [end.get(key) for key in ("state", "scores", "metrics", "message", "error")]
+    return json.dumps([point, *facts, float(end["seconds"])], sort_keys=True)
 
 
 def for_json(values: Iterable[float]) -> list[float | str]:
     """Floats as JSON can hold them: NaN and the infinities as text."""
     return [value if math.isfinite(value) else str(value) for value in values]
+
+
+def _number(stored: object) -> float:
+    """A float that `for_json` gave."""
+    if type(stored) not in (float, int) and stored not in ("nan", "inf", "-inf"):
+        raise ValueError(f"{stored!r} is not a number")
+    return float(stored)  # type: ignore[arg-type]
 
 
 def end_entry(

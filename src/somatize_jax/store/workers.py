@@ -10,6 +10,7 @@ import functools
 import hashlib
 import os
 import pathlib
+import platform
 import re
 import subprocess
 import sys
@@ -27,7 +28,10 @@ class Worker:
     def __init__(self, folder: pathlib.Path | None, lease: float) -> None:
         self.pid, self._folder, self._lease = os.getpid(), folder, lease
         birth = heartbeat.process_status(self.pid)[1]
-        self.name = f"{_machine()}-{self.pid}-{birth}-{os.urandom(4).hex()}"
+        if birth == "0":  # then the host's name must tell equal process ids apart
+            birth = platform.node().encode().hex()[-32:] or "0"
+        self._process = f"{_machine()}-{self.pid}-{birth}-"
+        self.name = self._process + os.urandom(4).hex()
         self._seen: dict[str, tuple[bytes, float]] = {}  # each other's last beat, and since when
         self._heart: subprocess.Popen[bytes] | None = None
 
@@ -54,6 +58,10 @@ class Worker:
         if self._heart:
             self._stop()
             self._heart = None
+
+    def shares_process(self, other: str | None) -> bool:
+        """Whether a worker is, or was, in this process."""
+        return other is not None and other.startswith(self._process)
 
     def sees_dead(self, other: str | None) -> bool:
         """Whether a worker of another process has died, or has been silent for a whole lease."""

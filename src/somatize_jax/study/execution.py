@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent import futures
 from typing import NamedTuple, Protocol
 
-from somatize_jax._util import checks
+from somatize_jax._util import checks, signals
 from somatize_jax._util.waiting import LOG
 from somatize_jax.errors import StoreError, StudyError, WorkerDied
 from somatize_jax.state import State
@@ -37,7 +37,7 @@ def run_here(objective: Objective, next_trial: NextTrial, coordinator: TrialCoor
     """Run one trial after another."""
     while trial := next_trial(wait=True):
         outcome, raised = _attempt(objective, trial)
-        if not trial._ended:
+        if not trial._ended and not isinstance(raised, StoreError):
             coordinator.finish(trial, outcome, raised)
         if raised and not ends_quietly(raised):
             raise raised
@@ -60,12 +60,12 @@ def run_on_executor(
     try:
         while True:
             while len(tasks) < workers and (trial := next_trial(wait=not tasks)):
-                tasks[executor.submit(_task, objective, trial)] = trial
+                with signals.deferred():  # so that no task runs that could not be cancelled
+                    tasks[executor.submit(_task, objective, trial)] = trial
             if not tasks:
                 return
             for task in _first_done(tasks, deadline):
-                _collect(task, tasks[task], coordinator)
-                del tasks[task]
+                _collect(task, tasks.pop(task), coordinator)
     except futures.BrokenExecutor as error:
         raise StudyError(
             "a process of the executor died, and it takes no more work. The trials that were "
@@ -74,7 +74,7 @@ def run_on_executor(
     finally:
         for task, trial in tasks.items():
             if not task.done() and not task.cancel():
-                coordinator.draining[trial.index] = task  # its next report raises `Pruned`
+                coordinator.held.draining[trial.index] = task  # its next report raises `Pruned`
             elif not task.cancelled() and not trial._ended:
                 with contextlib.suppress(BaseException):  # an error is already on its way up
                     _collect(task, trial, coordinator)
@@ -113,9 +113,7 @@ def _first_done(
     timeout = min(max(deadline - time.monotonic(), 0) + 3, 3600)
     while not (done := futures.wait(tasks, timeout, futures.FIRST_COMPLETED).done):
         running = sorted(trial.index for trial in tasks.values())
-        LOG.warning(
-            "waiting for the executor to end the trials %s. Ctrl-C hands them back", running
-        )
+        LOG.warning("waiting for the executor's trials %s. Ctrl-C hands them back", running)
         timeout *= 10
     return done
 

@@ -7,16 +7,17 @@ import dataclasses
 import functools
 import os
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from somatize_jax import reason
+from somatize_jax._util import checks
 from somatize_jax._util import scores as score_reading
 from somatize_jax._util.waiting import LOG
 from somatize_jax.errors import ScoreError, StudyError
-from somatize_jax.space import Space
+from somatize_jax.space import Point, Space
 from somatize_jax.state import STATES, State
 from somatize_jax.store.journal import FileJournal, Journal
 from somatize_jax.store.state import Entry, end_entry, for_json
@@ -58,6 +59,7 @@ class TrialReporter:
         self.rules, self.journal, self._table = rules, journal, journal.table
         self._policy = StoppingPolicy(rules, journal.table)
         self._token = os.urandom(8)  # tells this study from a later one in the same folder
+        self._heard_watched = False
 
     def record(self, row: int, report: Report) -> int:
         """Append a report, and return its label."""
@@ -67,19 +69,20 @@ class TrialReporter:
         entry: Entry = {"do": "report", "trial": row, "metric": metric}
         if fold is not None:
             entry["fold"] = fold
-        if label is None:
-            label = 0 if last is None or inherited else last + 1
-            kept = 0 if inherited else None
+        kept = None  # how many of the curve's reports stay, if not all
+        if label is None and inherited:
+            label = kept = 0
+        elif label is None:
+            label = 0 if last is None else last + 1
         elif last is not None and label <= last:
             kept = column.count_up_to(np.array([row]), label - 1).item()
-            if not kept and not inherited:
+            goes_back_to_a_report = kept > 0 and column.label_at(row, np.array(kept)) == label
+            if not inherited and not goes_back_to_a_report:
                 raise UsageError(
                     f"{metric!r} was reported at step {label} after step {last}, which would erase "
-                    "all of its reports. If the steps start again in each fold, pass fold= to "
+                    "its reports. If the steps start again in each fold, pass fold= to "
                     "report_metric. Otherwise give each report a later step."
                 )
-        else:
-            kept = None
         if kept is not None:
             entry["keep"] = kept
         if kept == 0 and column is self._table.first_curve(row):
@@ -139,9 +142,8 @@ class TrialReporter:
         def excerpt() -> tuple[Callable[[], TrialReporter], int]:
             rows = np.arange(self._table.size) if rules.budget or rules.compares else [index]
             row, attempt = min(index, len(rows) - 1), journal.state.attempts[index]
-            return functools.partial(
-                _copy, rules, self._table.excerpt(np.array(rows)), row, attempt
-            ), row
+            table = self._table.excerpt(np.array(rows))
+            return functools.partial(_copy, rules, table, row, attempt), row
 
         return journal.read(excerpt)
 
@@ -150,11 +152,15 @@ class TrialReporter:
         return bool(columns) and all(column.inherited[row] for column in columns)
 
     def _unwatched(self, row: int, outcome: Outcome) -> UsageError | None:
-        """The error for a study whose schemes wait for a metric that no trial reports."""
+        """The error for a study whose schemes wait for a metric that this worker never reports."""
         rules, watched = self.rules, self.rules.objectives.watched_name
-        if not rules.ends_early or outcome.state is not State.COMPLETED or not outcome.returned:
+        if not rules.ends_early or self._heard_watched:
             return None
-        if self._table.folds(watched) or not (reported := _reported(self._table, row)):
+        reported = _reported(self._table, row)
+        self._heard_watched = watched in reported
+        if self._heard_watched or not reported:
+            return None
+        if outcome.state is not State.COMPLETED or not outcome.returned:
             return None
         return UsageError(
             f"{(*rules.judges, rules.budget)[0]} watches {watched!r}, but the trial "
@@ -196,6 +202,36 @@ def conclude(
     if outcome.error is not None:
         entry["error"] = outcome.error
     return entry
+
+
+def added_entry(
+    rules: StoppingRules,
+    space: Space,
+    point: Point,
+    outcome: Outcome,
+    metrics: Mapping[str, Sequence[float] | Mapping[int, float]],
+    seconds: float,
+) -> Entry:
+    """The entry that ends a trial which was run elsewhere. It holds the trial's reports too."""
+    alone, returned = rules.new_table(space, 1), outcome.returned or {}
+    alone.append_one(point)
+    extras = {name: [x] for name, x in returned.items() if name not in rules.objectives.names}
+    entry: Entry = {"metrics": {}}
+    for metric, reports in {**extras, **metrics}.items():
+        labels = None
+        if isinstance(reports, Mapping):
+            by_label = {read_label(step): value for step, value in reports.items()}
+            labels = entry.setdefault("steps", {})[metric] = sorted(by_label)
+            reports = [by_label[label] for label in labels]
+        values = score_reading.curve(reports).tolist()
+        alone.curve(metric).assign(0, values, labels or None)
+        entry["metrics"][metric] = for_json(values)
+    return conclude(alone, 0, outcome, seconds) | entry
+
+
+def read_label(step: object) -> int:
+    """The `step` of a report, which JSON must hold exactly."""
+    return checks.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
 
 
 def read_returned(objectives: Objectives, value: Any) -> dict[str, float] | None:

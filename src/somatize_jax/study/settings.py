@@ -84,12 +84,14 @@ def arguments(header: Header, last: Entry) -> tuple[dict[str, Any], dict[str, st
         ("stop", Pruner, pruners.Base, last.get("stop")),
         ("budget", Budget, budgets.Base, header["budget"]),
     ]
+    if header["kind"] == "sweep":  # which is only read, and may have a budget that no study can
+        return found, {"budget": "a sweep's budget"}
     for argument, family, base, names in stored:
         try:
             if isinstance(names, list):
-                found[argument] = [_read(name, family, base) for name in names]
+                found[argument] = [_read(str(name), family, base) for name in names]
             elif names:
-                found[argument] = _read(names, family, base)
+                found[argument] = _read(str(names), family, base)
         except ReadError:
             lacking[argument] = f"{names}, whose class this process has not defined"
     return found, lacking

@@ -11,8 +11,7 @@ from typing import Any, Self, TypeVar
 from somatize_jax import budget as budgets
 from somatize_jax import limits, splitmix
 from somatize_jax._util import checks, signals
-from somatize_jax._util.scores import curve
-from somatize_jax.errors import ScoreError, StudyError
+from somatize_jax.errors import StudyError
 from somatize_jax.goal import agree
 from somatize_jax.report.results import Results
 from somatize_jax.sampler import Sampler
@@ -22,11 +21,12 @@ from somatize_jax.state import State
 from somatize_jax.store import files, workers
 from somatize_jax.store import header as headers
 from somatize_jax.store.journal import FileJournal, Journal
-from somatize_jax.store.state import Entry, for_json, request
+from somatize_jax.store.state import Entry, request
 from somatize_jax.study import events, execution, settings
 from somatize_jax.study.bus import Listener, progress_bar
-from somatize_jax.study.coordinator import Limits, TrialCoordinator, hand_back_interrupted
-from somatize_jax.study.reporter import Outcome, TrialReporter, conclude, read_returned
+from somatize_jax.study.coordinator import Limits, TrialCoordinator
+from somatize_jax.study.held import hand_back_interrupted
+from somatize_jax.study.reporter import Outcome, TrialReporter, added_entry, read_returned
 from somatize_jax.study.trial import LiveTrial
 from somatize_jax.trials.feed import AnySampler, SamplerFeed, total_points, trial_count
 from somatize_jax.trials.objectives import GivenGoals, Objectives
@@ -159,15 +159,17 @@ class Study(Results):
         header = headers.read(folder)
         journal = FileJournal(folder, headers.new_table(folder, header))
         stored, lacking = settings.arguments(header, journal.read(lambda: journal.state.settings))
-        given = {*changes, "sampler"} if "strategy" in changes else set(changes)
+        given = set(changes)
         if "strategy" in changes:
+            given.add("sampler")
             stored.pop("sampler", None)
         stored.update(changes, store=journal)
         study = cls(journal.table.space, **stored)
         ours = headers.describe(study.space, study._coordinator.reporter.rules)
-        unknown = {"kind", *(lacking.keys() - given)}
-        headers.refuse_another(folder, header, {k: x for k, x in ours.items() if k not in unknown})
-        for argument in sorted(lacking.keys() - given):
+        lacking = {argument: what for argument, what in lacking.items() if argument not in given}
+        known = {key: x for key, x in ours.items() if key != "kind" and key not in lacking}
+        headers.refuse_another(folder, header, known)
+        for argument in sorted(lacking):
             study._refusal = f"this study ran with {lacking[argument]}. Pass {argument}= to load."
         if header["kind"] == "sweep":
             study._refusal = f"{folder} holds a sweep, which only sweep(..., store=) can add to."
@@ -197,7 +199,7 @@ class Study(Results):
         try:
             trial = self._claim(run, _deadline(timeout), attended=False, wait=True)
             if trial is None:
-                self._coordinator.rest()
+                self._coordinator.held.rest()
             return trial
         except BaseException:
             self._coordinator.hand_back(run)
@@ -229,7 +231,7 @@ class Study(Results):
             {'completed': 1, 'failed': 1}
         """
         coordinator = self._coordinator
-        live = trial if isinstance(trial, LiveTrial) else coordinator.live.get(trial)
+        live = trial if isinstance(trial, LiveTrial) else coordinator.held.live.get(trial)
         if live and live._interrupted and live._owner is coordinator:
             coordinator.resume(live)
         if live is None or live._ended or live._owner is not coordinator:
@@ -289,9 +291,8 @@ class Study(Results):
             if self._journal.folder:
                 stack.enter_context(signals.exit_on_sigterm())
             if progress:
-                stack.enter_context(
-                    progress_bar(self.name, total, self._read(lambda t: t), coordinator.bus)
-                )
+                table = self._read(lambda table: table)
+                stack.enter_context(progress_bar(self.name, total, table, coordinator.bus))
             try:
                 if executor is None:
                     execution.run_here(objective, next_trial, coordinator)
@@ -303,7 +304,7 @@ class Study(Results):
                 coordinator.hand_back(run)
                 raise
             finally:
-                coordinator.rest()
+                coordinator.held.rest()
         return self
 
     def run(
@@ -381,20 +382,15 @@ class Study(Results):
             raise StudyError(f"add takes a trial that has ended, not one that is {state}.")
         seconds = checks.real(duration, "duration", StudyError, 0, 1e12)
         returned = read_returned(self.objectives, score)
-        others = {k: [x] for k, x in (returned or {}).items() if k not in self.objectives.names}
-        alone = TrialTable(self.space, self.objectives, self._table.scoring, 1)
-        alone.append_one(point)
-        reports: Entry = {"metrics": {}}
-        for metric, given in {**others, **(metrics or {})}.items():
-            values, labels = _labelled(given)
-            alone.curve(metric).assign(0, values, labels)
-            reports["metrics"][metric] = for_json(values)
-            if labels:
-                reports.setdefault("steps", {})[metric] = labels
-        outcome = Outcome(ended, returned=returned, message=message)
         if ended is State.FAILED:
             outcome = Outcome(ended, returned=returned, error=message or None)
-        end = conclude(alone, 0, outcome, seconds) | reports
+        elif ended is State.PRUNED:
+            outcome = Outcome(ended, returned=returned, message=message)
+        else:
+            outcome = Outcome(ended, returned=returned)
+        end = added_entry(
+            self._coordinator.reporter.rules, self.space, point, outcome, metrics or {}, seconds
+        )
         queue, start = {"do": "queue", "point": point}, {"do": "start", "worker": None}
         self._request(request(str(point), end), queue, start, end)
 
@@ -474,13 +470,11 @@ class Study(Results):
         return self._journal.read(lambda: reader(self._table))
 
     def _lost(self) -> int:
-        folder, holders = (
-            self._journal.folder,
-            self._read(lambda _: dict(self._journal.state.running)),
-        )
+        folder = self._journal.folder
         if folder is None:
             return 0
-        return sum(workers.is_lost(folder, name, self._limits.lease) for name in holders.values())
+        holders = self._read(lambda _: list(self._journal.state.running.values()))
+        return sum(workers.is_lost(folder, name, self._limits.lease) for name in holders)
 
     def _write(self, action: Callable[[], T], deadline: float = math.inf) -> T:
         if self._refusal:
@@ -521,14 +515,3 @@ def _deadline(timeout: float | None) -> float:
     if timeout is None:
         return math.inf
     return time.monotonic() + checks.real(timeout, "timeout", StudyError, 0)
-
-
-def _labelled(
-    reports: Sequence[float] | Mapping[int, float],
-) -> tuple[list[float], list[int] | None]:
-    """A curve's values in order, and their labels if it has any."""
-    if not isinstance(reports, Mapping):
-        return curve(reports).tolist(), None
-    steps = sorted(reports)
-    labels = [checks.whole(step, "a report's step", ScoreError, -(2**53), 2**53) for step in steps]
-    return curve([reports[step] for step in steps]).tolist(), labels

@@ -1,11 +1,15 @@
 """A trial while it runs: what it is told, how it reports, and how its code's end is read."""
 
+import functools
 import math
 import os
 import pathlib
+import shutil
+import tempfile
 import threading
 import time
 import traceback
+import weakref
 from collections.abc import Callable
 from types import TracebackType
 from typing import Any, NamedTuple, Protocol
@@ -18,9 +22,16 @@ from somatize_jax.errors import Pruned, ScoreError, StoreError, StudyError
 from somatize_jax.space import Point
 from somatize_jax.state import State
 from somatize_jax.store import files
-from somatize_jax.study.reporter import Outcome, Report, TrialReporter, UsageError, read_returned
+from somatize_jax.study.reporter import (
+    Outcome,
+    Report,
+    TrialReporter,
+    UsageError,
+    read_label,
+    read_returned,
+)
 
-_GRACE = 10.0  # seconds that a trial may still wait for the journal once its time is up
+_GRACE = 5.0  # seconds that a trial may still wait for the journal once its time is up
 
 
 class Owner(Protocol):
@@ -36,6 +47,28 @@ class Owner(Protocol):
         self, trial: "LiveTrial", outcome: Outcome, cause: BaseException | None = None
     ) -> None:
         """Record how a trial ended."""
+
+
+class TrialFolders:
+    """Gives the folder of the trials' folders. With no store it is temporary, and made if used."""
+
+    def __init__(self, store: pathlib.Path | None) -> None:
+        self._store = store
+
+    def __call__(self) -> pathlib.Path:
+        """The folder."""
+        return self._store / "trials" if self._store else self._temporary
+
+    @functools.cached_property
+    def _temporary(self) -> pathlib.Path:
+        folder, pid = pathlib.Path(tempfile.mkdtemp(prefix="somatize-")), os.getpid()
+
+        def remove() -> None:
+            if os.getpid() == pid:  # and not a child that was forked from it
+                shutil.rmtree(folder, ignore_errors=True)
+
+        weakref.finalize(self, remove)
+        return folder
 
 
 class Claim(NamedTuple):
@@ -70,9 +103,9 @@ class LiveTrial:
         0.5
     """
 
-    def __init__(self, claim: Claim, reporter: TrialReporter, owner: Owner, row: int) -> None:
-        self.index, self.attempt, self.params, self.last_step = claim[:4]
-        self._claim, self._reporter, self._owner, self._row = claim, reporter, owner, row
+    def __init__(self, _claim: Claim, _reporter: TrialReporter, _owner: Owner, _row: int) -> None:
+        self.index, self.attempt, self.params, self.last_step = _claim[:4]
+        self._claim, self._reporter, self._owner, self._row = _claim, _reporter, _owner, _row
         self._pid, self._thread = os.getpid(), threading.current_thread()
         self._began, self._deadline = time.perf_counter(), math.inf
         self._verdict: Outcome | None = None
@@ -141,7 +174,7 @@ class LiveTrial:
         if not isinstance(name, str):
             raise ScoreError(f"report_metric takes a name and then a value, not {name!r} first.")
         if step is not None:
-            step = checks.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
+            step = read_label(step)
         if fold is not None:
             fold = checks.whole(fold, "a report's fold", ScoreError, 0, 2**31 - 1)
         report, reporter = Report(name, scores.exactly(1, value)[0], step, fold), self._reporter
@@ -188,11 +221,10 @@ class LiveTrial:
                 outcome = Outcome(State.PRUNED, message=str(raised))
             metrics = read_returned(self._reporter.rules.objectives, returned)
             return Outcome(outcome.state, outcome.why, metrics, outcome.message)
-        if isinstance(raised, SystemExit) and not signals.caused_by_signal(raised):
-            if not raised.code:  # it may mean to resume, but must get further each time
-                return Outcome(State.PENDING, died=True)
-        elif isinstance(raised, StoreError) or not isinstance(raised, Exception):
+        if isinstance(raised, StoreError) or signals.is_interrupt(raised):
             return Outcome(State.PENDING)  # through no fault of its own
+        if not isinstance(raised, Exception) and not signals.is_error_exit(raised):
+            return Outcome(State.PENDING, died=True)  # it may resume, but must get further
         return Outcome(State.FAILED, error="".join(traceback.format_exception(raised)))
 
 

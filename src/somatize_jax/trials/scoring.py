@@ -78,6 +78,7 @@ def other_metrics(table: TrialTable, rows: Rows) -> dict[str, np.ndarray]:
     objectives, found = table.objectives, {}
     for metric in dict.fromkeys(name for name, _ in table.curves if name not in objectives.names):
         total, folds = np.zeros(len(rows)), np.zeros(len(rows))
+        has_own = table.curve_or_empty(metric, None).lengths[rows] > 0
         for fold in table.folds(metric):
             column = table.curves[metric, fold]
             counts = column.lengths[rows]
@@ -86,6 +87,8 @@ def other_metrics(table: TrialTable, rows: Rows) -> dict[str, np.ndarray]:
                 lengths = watched.lengths[rows]
                 best = curve_scores(table, watched, rows, lengths, Scoring.BEST)
                 counts = _counts_at(column, watched, rows, _scored_at(watched, rows, lengths, best))
+            if fold is not None:  # a curve of the whole trial goes before the folds' mean
+                counts = np.where(has_own, 0, counts)
             total += np.where(counts, curve_scores(table, column, rows, counts, Scoring.LAST), 0)
             folds += counts > 0
         found[metric] = total / np.where(folds, folds, np.nan)
