@@ -75,6 +75,13 @@ def test_labels_that_start_again_are_an_error_that_names_fold(again):
     assert search.trials[0].metrics == {"score": [3, 2, 1]}
 
 
+def test_a_trial_that_is_retried_with_folds_owes_nothing_to_its_attempt_without(store):
+    search = study(store=store)
+    interrupted(search, [1, 0])
+    trial = report(search, [8, 7], fold=0)
+    assert (trial.score, trial.metrics) == (7, {"score": [8, 7]})
+
+
 def test_going_back_to_a_label_replaces_the_reports_from_there_on():
     search = study(score="best")
     with search.ask() as trial:

@@ -25,6 +25,8 @@ class Listener:
     If it asks for SIGTERM too, that raises `SystemExit`, so that work can be saved on the way out.
     """
 
+    _pid = 0  # of the process in which it has listened
+
     def listen(self, sigterm: bool) -> None:
         """Start listening. Only the main thread gets signals, so on another this does nothing."""
         if _on_main_thread():
@@ -37,7 +39,7 @@ class Listener:
     def stop_listening(self) -> None:
         """Stop, and put the default handlers back if nobody else listens."""
         _LISTENERS.discard(self)
-        if not _LISTENERS and _on_main_thread():
+        if self._pid and not _LISTENERS and _on_main_thread():
             for number, default in _DEFAULTS.items():
                 if signal.getsignal(number) is _handle:
                     signal.signal(number, default)

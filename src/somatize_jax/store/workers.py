@@ -103,9 +103,16 @@ def _known_alive(worker: str) -> bool | None:
     if parts[1] != _machine() or parts[1] == "0":
         return None
     state, birth = heartbeat.process_status(int(parts[2]))
-    if birth != parts[3]:
-        return False
-    return None if heartbeat.is_suspended(state) else True
+    if birth == parts[3]:
+        return None if heartbeat.is_suspended(state) else True
+    if birth == "0":
+        try:
+            os.kill(int(parts[2]), 0)  # which sends no signal
+        except PermissionError:  # it is another user's, whom `hidepid` keeps out of sight
+            return None
+        except (OSError, OverflowError):
+            pass
+    return False
 
 
 def _stop(heart: subprocess.Popen[bytes], path: pathlib.Path, pid: int) -> None:

@@ -5,6 +5,7 @@ A reporter is all that a trial needs of its study, and it can be sent to an exec
 
 import dataclasses
 import functools
+import math
 import os
 import pathlib
 from collections.abc import Callable, Mapping, Sequence
@@ -85,8 +86,8 @@ class TrialReporter:
                 )
         if kept is not None:
             entry["keep"] = kept
-        if kept == 0 and column is self._table.first_curve(row):
-            entry["restart"] = True  # so this attempt resumes nothing
+        if self._restarts(row, report, kept):
+            entry["restart"] = True
         if inherited or kept is not None:
             self._policy.forget(row, fold)
         self.journal.append(entry | {"step": label, "value": for_json([value])[0]})
@@ -147,6 +148,18 @@ class TrialReporter:
 
         return journal.read(excerpt)
 
+    def _restarts(self, row: int, report: Report, kept: int | None) -> bool:
+        """Whether a report shows that this attempt resumes nothing of the earlier ones."""
+        table = self._table
+        if self.journal.state.attempts[row] == 1 or report.metric != table.objectives.watched_name:
+            return False
+        if kept == 0:
+            return table.curve(report.metric, report.fold) is table.first_curve(row)
+        had = [
+            fold for fold in table.folds(report.metric) if table.curve(report.metric, fold).has(row)
+        ]
+        return report.fold is not None and had == [None]  # the code has taken to folds since
+
     def _only_inherited(self, row: int) -> bool:
         columns = [column for column in self._table.curves.values() if column.lengths[row]]
         return bool(columns) and all(column.inherited[row] for column in columns)
@@ -182,19 +195,22 @@ def conclude(
         reported, fold_scores = trial_scores(table, row)
     each = [returned.get(name, score) for name, score in zip(names, reported, strict=True)]
     scores = [score for score in each if score is not None]
-    endings = plain_endings(np.array([row]), outcome.state)
-    if why := outcome.why:
-        endings.reasons[0] = table.kind_code(why.kind), why.step, why.value, why.bar or 0, why.count
-    if len(scores) == len(names):
-        endings = unless_diverged(table, endings, np.array([scores]))
-    elif outcome.state is State.COMPLETED:
+    scored = len(scores) == len(names)
+    if not scored and outcome.state is State.COMPLETED:
         raise UsageError(
             f"the trial ended without a score for {names[each.index(None)]!r}; "
             f"it reported {_reported(table, row)}. "
             "Return the score, tell it, or pass it to report_metric."
         )
-    state, whole = STATES[endings.states[0]], scores if len(scores) == len(names) else None
-    entry = end_entry(table, row, state, seconds, whole, endings.reasons[0])
+    state, why = outcome.state, None
+    if given := outcome.why:
+        code = table.kind_code(given.kind)
+        why = np.array([code, given.step, given.value, given.bar or 0, given.count])
+    if scored and not all(map(math.isfinite, scores)):
+        ending = unless_diverged(table, plain_endings(np.array([row]), state), np.array([scores]))
+        if ending.states[0] != state.code:
+            state, why = STATES[ending.states[0]], ending.reasons[0]
+    entry = end_entry(table, row, state, seconds, scores if scored else None, why)
     if fold_scores:
         entry["fold_scores"] = for_json(fold_scores)
     if outcome.message:
