@@ -62,6 +62,7 @@ def test_what_an_editor_does_to_the_files_changes_nothing(begun, tmp_path, edito
         ("study.json", '"min"', '"low"'),
         ("study.json", '"steps": null', '"steps": "nine"'),
         ("study.json", '"high": 5', '"top": 5'),
+        ("study.json", '"kind": "int"', '"kind": "Int"'),
         ("study.json", '"watch"', '"look"'),
         ("study.json", "{", ""),
     ],

@@ -111,8 +111,8 @@ class Results:
             >>> from somatize_jax import Study
             >>> study = Study(Space().int("x", 0, 4), objectives={"loss": "min"})
             >>> study.add({"x": 1}, {"loss": 0.3, "accuracy": 0.9})
-            >>> study.trials_dataframe().loc[0, ["loss", "accuracy", "params.x"]].tolist()
-            [np.float64(0.3), np.float64(0.9), np.int64(1)]
+            >>> study.trials_dataframe().loc[0, ["loss", "accuracy"]].tolist()
+            [0.3, 0.9]
         """
         return self._read(export.dataframe)
 

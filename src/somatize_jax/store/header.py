@@ -133,9 +133,11 @@ def _knob(knob: Knob) -> Header:
 def _rebuilt(stored: Header) -> Knob:
     if stored["kind"] == "choice":
         knob = listed(stored["name"], list(map(notation.read, stored["options"])))
-    else:
+    elif stored["kind"] in ("real", "int"):
         fields = (stored[key] for key in ("name", "kind", "low", "high"))
         knob = ranged(*fields, log=False, scale=stored["scale"], step=stored.get("step"))  # type: ignore[misc]
-    when = tuple((parent, tuple(values)) for parent, values in stored["when"])
+    else:
+        raise ValueError(f"{stored['kind']!r} is no kind of knob")
+    when = tuple((int(parent), tuple(values)) for parent, values in stored["when"])
     bounds = {key: stored[key] for key in ("low", "high", "default")}
     return dataclasses.replace(knob, slot=dataclasses.replace(knob.slot, when=when), **bounds)

@@ -235,7 +235,10 @@ class FileJournal(Journal):
         try:
             return self.table.space.read(name)
         except ReadError as error:
-            raise StoreError(f"{self._path} is damaged, in the point {name!r}: {error}") from None
+            raise StoreError(
+                f"{self._path} is damaged, or study.json has been edited, since the point {name!r} "
+                f"is not in the space: {error}"
+            ) from None
 
 
 def _content(line: bytes) -> bytes:

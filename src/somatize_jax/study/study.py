@@ -163,8 +163,6 @@ class Study(Results):
         if "strategy" in changes:
             given.add("sampler")
             stored.pop("sampler", None)
-        if header["kind"] == "sweep":  # which is only read, and whose budget may not suit a study
-            stored["budget"], lacking["budget"] = None, "a sweep's budget"
         stored.update(changes, store=journal)
         study = cls(journal.table.space, **stored)
         ours = headers.describe(study.space, study._coordinator.reporter.rules)
