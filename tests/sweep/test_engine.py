@@ -63,11 +63,14 @@ def test_a_first_sweep_compiles_at_most_three_programs_beside_each_group(python)
     code = """
 import jax
 from somatize_jax import Budget, Sampler, Training
+from somatize_jax._jax import runtime
 from tests.conftest import _COMPILED
 from tests.sweep.toys import LINE, sweep
 step = lambda x, trial: (x + len(trial.params["c"]), x)
 training = Training(lambda trial: trial.params["x"], step, 27)
 space, budget = LINE.choice("c", ["a", "bb"]), Budget.halving("min", min_steps=1)
+runtime.compiler_options("small")  # which XLA answers by refusing to compile
+_COMPILED.clear()
 sweep(training, space, Sampler.sobol(), 243, budget=budget)
 print(len(_COMPILED))
 """
@@ -124,6 +127,27 @@ def test_thin_chunks_for_the_last_trials_change_no_decision(monkeypatch, calls):
     assert decisions(run()) == expected
     assert len({width for width, *_ in calls}) == 2
     assert threads == {threading.current_thread()}  # users' functions are traced where called
+
+
+def test_a_program_is_reused_only_where_it_computes_the_same():
+    def best(objective, **settings):
+        return sweep(objective, LINE, Sampler.sobol(), 2, **settings).trials[0].score
+
+    def noise(trial):
+        return jax.random.uniform(trial.key, (4,))[3]
+
+    def doubled(factor):
+        function = jax.custom_batching.custom_vmap(lambda x: x)
+        function.def_vmap(lambda size, batched, x: (factor * x, batched[0]))
+        return lambda trial: function(1.0 + trial.index)
+
+    with jax.threefry_partitionable(False):
+        legacy = best(noise)
+    assert best(noise) != legacy
+    assert (best(doubled(2)), best(doubled(3))) == (2, 3)
+    for folds, repeats in [(1, 6), (2, 3)]:
+        mean = best(lambda trial: trial.repeat, folds=jnp.ones(folds), repeats=repeats)
+        assert mean == (repeats - 1) / 2
 
 
 def test_the_persistent_cache_of_jax_serves_a_second_process(python, tmp_path):

@@ -263,6 +263,11 @@ def compile_for(lowered: Any, effort: Effort, platform: str) -> Any:
     return lowered.compile()
 
 
+def configuration() -> str:
+    """JAX's settings on this thread, some of which change how a traced function is compiled."""
+    return repr(jax.config.values)
+
+
 def debugs_nans() -> bool:
     """Whether the caller has turned `jax.debug_nans` on."""
     return bool(getattr(jax.config, "jax_debug_nans", False))

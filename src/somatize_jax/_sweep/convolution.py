@@ -17,14 +17,14 @@ from somatize_jax._sweep import sizing
 _MOST_WINDOWS = 49  # each is a copy of the input
 
 
-def suits(jaxprs: Iterable[Any]) -> bool:
-    """Whether some traced functions have convolutions, and all gain by being products."""
-    windows = [
-        _window_count(equation)
-        for equation in sizing.equations(jaxprs)
-        if equation.primitive is lax.conv_general_dilated_p
-    ]
-    return bool(windows) and all(0 < count <= _MOST_WINDOWS for count in windows)
+def within(jaxprs: Iterable[Any]) -> list[Any]:
+    """The convolutions of some traced functions."""
+    return [x for x in sizing.equations(jaxprs) if x.primitive is lax.conv_general_dilated_p]
+
+
+def suits(convolutions: list[Any]) -> bool:
+    """Whether all of some convolutions gain by being products."""
+    return all(0 < _window_count(equation) <= _MOST_WINDOWS for equation in convolutions)
 
 
 def _window_count(equation: Any) -> int:
@@ -90,7 +90,7 @@ def _windows(
     size: Sequence[int],
     stride: Sequence[int],
 ) -> list[Array]:
-    """`count` slices along each axis of space, which start `apart` and take `size` with `stride`."""
+    """Along each axis of space, `count` slices that start `apart`, of `size` with `stride`."""
     span = np.multiply(np.subtract(size, 1), stride) + 1
     starts = (np.multiply(index, apart) for index in np.ndindex(*count))
     return [

@@ -20,6 +20,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from somatize_jax._jax import arrays, runtime
+from somatize_jax._sweep import sizing
 from somatize_jax._sweep.device import Device
 from somatize_jax._sweep.model import Model
 from somatize_jax._sweep.plan import Plan
@@ -29,6 +30,8 @@ _LIBRARIES = (
     __file__.rpartition("_sweep")[0],
 )
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
+_OWN_RULES = "custom_vmap_call", "custom_partitioning"
+_MOST_CONSTANTS = 2**16
 _PLAIN = str, bytes, int, float, complex, type(None), np.dtype
 
 
@@ -41,6 +44,23 @@ def environment(device: Device) -> dict[str, str]:
 def of_program(model: Model) -> str:
     """A digest of one group's traced functions. Dead code and prints count for nothing."""
     return _digest([*model.metrics, *(_outputs(jaxpr) for jaxpr in model.jaxprs)])
+
+
+def of_reusable(model: Model) -> str | None:
+    """`of_program`, if a later sweep with the same digest may use what is compiled for this one.
+
+    It may not if a rule of the user's own, which no digest sees, is yet to be applied. And a large
+    array that the functions close over would be kept alive.
+    """
+    equations = list(sizing.equations(model.jaxprs))
+    if any(each.primitive.name in _OWN_RULES for each in equations):
+        return None
+    jaxprs = [*model.jaxprs, *(inner for each in equations for inner in sizing.inner(each))]
+    constants = [x for jaxpr in jaxprs for x in getattr(jaxpr, "consts", ())]
+    constants += [var.val for each in equations for var in each.invars if hasattr(var, "val")]
+    if sum(map(np.size, constants)) > _MOST_CONSTANTS:
+        return None
+    return of_program(model)
 
 
 def of_schemes(plan: Plan) -> str:

@@ -11,7 +11,6 @@ import jax
 import numpy as np
 
 from somatize_jax import x64
-from somatize_jax._sweep import rung
 from somatize_jax._sweep.device import Device
 from somatize_jax._sweep.inputs import Shared
 from somatize_jax._sweep.model import Lane
@@ -79,7 +78,7 @@ class Job:
         self.pool, self._slots, self._stop, self._ended = pool, slots, stop, ended
         self._context, self._batches, self._program = context, batches, pool.program
         self._recorder, self._training = context.recorder, context.plan.training
-        self._on_device = bool(rung.judges_on_device(context.plan))
+        self._on_device = bool(pool.program.settings.judges)
         self._last_read = 0.0
 
     def run(self) -> None:
@@ -120,7 +119,7 @@ class Job:
     def _reach(self, start: int, repacks: bool) -> int:
         """How far one call may go."""
         training, program = self._training, self._program
-        reports = program.reports
+        reports = program.settings.reports
         if repacks:  # so that lanes whose trials have ended take few more steps
             reports = min(reports, max(1, start // training.every // 4))
         steps = 1 if program.seconds is None else max(1, int(CALL_SECONDS / program.seconds))
@@ -185,7 +184,7 @@ class Job:
             reports = range(self._training._reports_at(start), self._training._reports_at(stop))
             with recorder.lock:
                 memory = recorder.policy.memory(trials, self._program.fit.width)
-                bars = recorder.policy.bars(reports, self._program.reports)
+                bars = recorder.policy.bars(reports, self._program.settings.reports)
             recorded = recorder.lengths[trials[places]].astype(np.int32)
             chunk = chunk._replace(recorded=recorded, memory=x64.to_pairs(memory[places]))
             common = common._replace(bars=x64.to_pairs(bars))

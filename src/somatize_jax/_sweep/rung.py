@@ -63,39 +63,63 @@ class _Carry(NamedTuple):
     memory_before: Any
 
 
-def keeps_a_copy(plan: Plan) -> bool:
-    """Whether the state that goes with a trial's score may not be its latest."""
-    return plan.rules.scoring is Scoring.BEST or bool(plan.rules.stops)
+class Settings(NamedTuple):
+    """All that the function depends on, beside the model and the shapes of its arguments.
 
+    Attributes:
+        reports: The most that one call can make.
+        keeps_a_copy: Whether the state that goes with a trial's score may not be its latest.
+        judges: None of them unless all can read one report at a time.
+    """
 
-def judges_on_device(plan: Plan) -> tuple[pruning.Base, ...]:
-    """The judges, if all can read one report at a time. Otherwise the host hears every report."""
-    judges = plan.rules.judges
-    return judges if all(map(pruning.is_incremental, judges)) else ()
+    steps: int
+    every: int
+    repeats: int
+    watched: int
+    sign: int
+    aggregate: Aggregate
+    keeps_a_copy: bool
+    judges: tuple[pruning.Base, ...]
+    check_nans: bool
+    reports: int = 1
+
+    @classmethod
+    def of(cls, plan: Plan, check_nans: bool) -> "Settings":
+        """Those of a sweep."""
+        rules = plan.rules
+        return cls(
+            steps=plan.training.steps,
+            every=plan.training.every,
+            repeats=plan.inputs.repeats,
+            watched=rules.objectives.watched,
+            sign=rules.objectives.watched_goal.sign,
+            aggregate=plan.aggregate,
+            keeps_a_copy=rules.scoring is Scoring.BEST or bool(rules.stops),
+            judges=rules.judges if all(map(pruning.is_incremental, rules.judges)) else (),
+            check_nans=check_nans,
+        )
 
 
 class RungFunction:
     """`(pool, chunk, common) -> (pool, returned, the first lane's state that counts)`."""
 
-    def __init__(self, model: Model, plan: Plan, reports: int, check_nans: bool) -> None:
-        """`reports` is the most that one call can make."""
-        self._model, self._plan, self._reports, self._check_nans = model, plan, reports, check_nans
-        self._judges, self.__name__ = judges_on_device(plan), "sweep"
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self._model, self._settings, self.__name__ = model, settings, "sweep"
 
     def __call__(
         self, pool: Leaves, chunk: Chunk, common: Common
     ) -> tuple[Leaves, Returned, Leaves]:
         """Take the steps from `common.start` to `common.stop`, or until no lane is live."""
-        model, leaves = self._model, len(self._model.state)
+        model, settings, leaves = self._model, self._settings, len(self._model.state)
 
         def started(gathered: Leaves) -> Leaves:
             state = self._stage(model.init, [], chunk, common, jnp.int32(0))
-            return state + state if keeps_a_copy(self._plan) else state
+            return state + state if settings.keeps_a_copy else state
 
         states = [array.at[chunk.slots].get(mode="promise_in_bounds") for array in pool]
         if states:
             states = lax.cond(common.start == 0, started, lambda gathered: gathered, states)
-        shape = len(chunk.slots), self._reports, model.inputs.runs, len(model.metrics)
+        shape = len(chunk.slots), settings.reports, model.inputs.runs, len(model.metrics)
         carry = _Carry(
             step=common.start,
             state=states[:leaves],
@@ -103,7 +127,7 @@ class RungFunction:
             metrics=jnp.zeros(shape, x64.widest(float)),
             live=chunk.live,
             lowest=chunk.lowest,
-            reports=chunk.recorded if self._judges else None,
+            reports=chunk.recorded if settings.judges else None,
             memory=chunk.memory,
             memory_before=chunk.memory,
         )
@@ -119,7 +143,7 @@ class RungFunction:
             for array, new in zip(pool, carry.state + carry.kept, strict=True)
         ]
         nans = None
-        if self._check_nans:
+        if settings.check_nans:
             nans = sum(
                 jnp.isnan(x).reshape(len(x), -1).any(axis=1) for x in [*carry.state, carry.metrics]
             )
@@ -131,8 +155,8 @@ class RungFunction:
         return self._model.over_chunk(stage, state, chunk.lanes, common.shared, step, batch)
 
     def _to_next_report(self, carry: _Carry, chunk: Chunk, common: Common) -> _Carry:
-        model, training = self._model, self._plan.training
-        report = lax.div(carry.step, jnp.int32(training.every))
+        model, settings = self._model, self._settings
+        report = lax.div(carry.step, jnp.int32(settings.every))
         if model.evaluate is None:
             state, metrics = self._stage(model.step, carry.state, chunk, common, carry.step)
             return self._report(
@@ -148,7 +172,7 @@ class RungFunction:
                 rest._replace(state=state), metrics, report, chunk, common
             )._replace(state=[])
 
-        due = jnp.minimum((report + 1) * training.every, training.steps)
+        due = jnp.minimum((report + 1) * settings.every, settings.steps)
         end = jnp.minimum(due, common.stop)
         state = lax.fori_loop(carry.step, end, take_step, carry.state)
         rest = lax.cond(end == due, evaluate, lambda rest: rest, carry._replace(step=end, state=[]))
@@ -158,27 +182,24 @@ class RungFunction:
         self, carry: _Carry, metrics: Array, report: Array, chunk: Chunk, common: Common
     ) -> _Carry:
         """Take in the metrics `[lanes, runs, metrics]` of a report, counted from 0."""
-        objectives, aggregate = self._plan.rules.objectives, self._plan.aggregate
-        position = report - lax.div(common.start, jnp.int32(self._plan.training.every))
+        settings = self._settings
+        position = report - lax.div(common.start, jnp.int32(settings.every))
         buffer = lax.dynamic_update_index_in_dim(
             carry.metrics, metrics, position, 1, allow_negative_indices=False
         )
         carry = carry._replace(metrics=buffer)
-        runs, sign, counts = (
-            metrics[..., objectives.watched],
-            objectives.watched_goal.sign,
-            carry.live,
-        )
+        runs, counts = metrics[..., settings.watched], carry.live
+        aggregate, sign = settings.aggregate, settings.sign
         if carry.lowest is not None:
             improved, lowest = _improved(runs, carry.lowest, aggregate, sign)
             carry, counts = carry._replace(lowest=lowest), counts & (improved | (report == 0))
         if carry.kept:
             carry = carry._replace(kept=_where(counts, carry.state, carry.kept))
-        if not self._judges:
+        if not settings.judges:
             return carry
         bars = common.bars[position]
         objected, memory = _objections(
-            self._judges, runs, carry.memory, report + 1, bars, aggregate, sign
+            settings.judges, runs, carry.memory, report + 1, bars, aggregate, sign
         )
         judged = carry.live & (report >= chunk.recorded)
         return carry._replace(

@@ -71,7 +71,7 @@ def fit(cost: Cost, state_bytes: int, load: Load, device: Device) -> Fit:
         widths = list(range(usual + usual // 4, usual - 1, -1))
         overhead, speed, compilation = _CPU_THIN, _CPU_SPEED, _CPU_COMPILATION
     else:
-        most = _power_of_two(device.room // cost.memory)
+        most = _power_of_two(4 * device.room // cost.memory)  # few intermediates live at once
         widths = [2**power for power in range(most.bit_length())]
         overhead, speed, compilation = cost.operations * _GPU_LAUNCH, _GPU_SPEED, _GPU_COMPILATION
 
@@ -108,19 +108,19 @@ def measure(jaxpr: Any, runs: int = 1) -> Cost:
     known, callbacks = True, frozenset[str]()
     for equation in jaxpr.eqns:
         name, turns = equation.primitive.name, equation.params.get("length", 1)
-        inner = [measure(x) for x in _inner(equation)]
+        parts = [measure(x) for x in inner(equation)]
         own = sum(4 * math.prod(getattr(out.aval, "shape", ())) for out in equation.outvars)
-        memory += own + sum(each.memory for each in inner)
-        if inner:
-            traffic += turns * sum(each.traffic for each in inner)
-            operations += turns * sum(each.operations for each in inner)
+        memory += own + sum(each.memory for each in parts)
+        if parts:
+            traffic += turns * sum(each.traffic for each in parts)
+            operations += turns * sum(each.operations for each in parts)
         else:
             traffic += max(own, own * _terms(equation) // 128)
             operations += 1
         if "callback" in name or name == "debug_print":
             callbacks |= {name}
-        callbacks = callbacks.union(*(each.callbacks for each in inner))
-        known &= name != "while" and not callbacks and all(each.known for each in inner)
+        callbacks = callbacks.union(*(each.callbacks for each in parts))
+        known &= name != "while" and not callbacks and all(each.known for each in parts)
     return Cost(max(1, runs * memory), max(1, runs * traffic), operations, known, callbacks)
 
 
@@ -129,11 +129,12 @@ def equations(jaxprs: Iterable[Any]) -> Iterator[Any]:
     for jaxpr in jaxprs:
         for equation in jaxpr.eqns:
             yield equation
-            yield from equations(_inner(equation))
+            yield from equations(inner(equation))
 
 
-def _inner(equation: Any) -> list[Any]:
-    return [x for x in jax.tree.leaves(equation.params) if hasattr(x, "eqns")]
+def inner(equation: Any) -> list[Any]:
+    """The traced functions that an operation runs."""
+    return [x for x in jax.tree.leaves(list(equation.params.values())) if hasattr(x, "eqns")]
 
 
 def _terms(equation: Any) -> int:
