@@ -100,9 +100,8 @@ def main():
     passages = windows(TEST, 0, 512)
     each = np.array([jax.jit(log_chances)(results.state(t)[0], passages) for t in results.top(5)])
     print(f"test loss of the best: {-each[0].mean():.3f}")
-    print(
-        f"test loss of the top {len(each)} together: {-np.log(np.exp(each).mean(axis=0)).mean():.3f}"
-    )
+    together = np.log(np.exp(each).mean(axis=0))
+    print(f"test loss of the top {len(each)} together: {-together.mean():.3f}")
 
 
 if __name__ == "__main__":

@@ -51,7 +51,7 @@ def init(trial):
 
 
 def collect(weights, carts, key, discount):
-    """A rollout, with generalised advantage estimates. Values are in units of 1 / (1 - discount)."""
+    """A rollout, with generalised advantage estimates. Each move earns 1 - discount."""
 
     def act(carts, key):
         choice, restart = jax.random.split(key)

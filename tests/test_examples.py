@@ -11,6 +11,19 @@ def test_the_digits_sweep_shows_progress_and_finds_a_good_model(python):
     assert float(re.search(r"accuracy: (\S+)", done.stdout)[1]) > 0.93
 
 
+def test_a_population_of_ppo_agents_beats_the_best_fixed_setting(python):
+    printed = python("examples/ppo_population.py").stdout
+    fixed, population = map(int, re.findall(r"mean return (\d+)", printed))
+    assert population > fixed > 100
+
+
+def test_the_top_five_transformers_together_beat_the_best(python):
+    printed = python("examples/flax_transformer.py", "--trials", 40, "--steps", 100).stdout
+    best, together = map(float, re.findall(r"test loss .*: (\S+)", printed))
+    assert "top 5 together" in printed
+    assert together < best < 2.8
+
+
 def test_the_torch_loop_prunes_and_names_a_best_point(python):
     printed = python("examples/torch_loop.py", "--trials", 8, "--epochs", 3).stdout
     assert "percentile at step" in printed

@@ -15,6 +15,10 @@ class State(enum.StrEnum):
         COMPLETED: It ended with a score that counts. Only such a trial can be the best.
         PRUNED: It was given up on, or it diverged.
         FAILED: It raised, or kept killing its worker.
+
+    Examples:
+        >>> State.PRUNED == "pruned"
+        True
     """
 
     PENDING = "pending"

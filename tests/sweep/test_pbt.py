@@ -9,6 +9,7 @@ import pytest
 
 from somatize_jax import Budget, BudgetError, Sampler, Space, Study, SweepError, Training
 from somatize_jax._sweep import device
+from tests import reference
 from tests.sweep.stored import run
 from tests.sweep.toys import LINE, assert_same, sweep
 
@@ -19,9 +20,7 @@ population = functools.partial(sweep, TOTAL, LINE, Sampler.sobol(), 16, budget=P
 
 def test_the_worst_share_copy_one_of_the_best_and_move_its_knobs():
     results = population(budget=Budget.pbt("min", every=6))
-    starts = np.array(
-        [trial.params["x"] for trial in population(budget=None).trials]
-    )  # which rank the trials at first
+    starts = np.array([trial.params["x"] for trial in population(budget=None).trials])
     for trial, rank in zip(results.trials, starts.argsort().argsort(), strict=True):
         (_, first), *later = trial.schedule
         if rank < 12:
@@ -32,6 +31,18 @@ def test_the_worst_share_copy_one_of_the_best_and_move_its_knobs():
             assert (report, point) == (6, trial.params)
             assert point["x"] != first["x"]
     assert results.counts() == {"completed": 16}
+
+
+def test_who_is_copied_and_how_far_a_knob_moves_follow_the_portable_rule():
+    space = Space().real("x", 0, 16)
+    points = [{"x": x} for x in range(16)]
+    results = sweep(TOTAL, space, points, budget=Budget.pbt("min", every=6), seed=7)
+    for trial in results.trials[12:]:
+        stream = functools.reduce(reference.word, (4, 6, trial.index), 7)
+        choice, move = ((reference.word(stream, j) >> 11) / 2**53 for j in range(2))
+        parent = int(choice * 4)
+        expected = [parent, max(parent + 16 * 0.15 * (2 * move - 1), 0)]
+        assert [point["x"] for _, point in trial.schedule] == pytest.approx(expected, abs=1e-12)
 
 
 def test_a_schedule_explains_the_state_and_a_replay_follows_it():

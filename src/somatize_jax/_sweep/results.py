@@ -18,18 +18,26 @@ class SweepResults(Results):
 
     Attributes:
         interrupted: Whether Ctrl-C ended the sweep. The trials that had not finished are pending.
+
+    Examples:
+        >>> from somatize_jax import Sampler, Space, sweep
+        >>> space = Space().int("x", 1, 5)
+        >>> objective = lambda trial: trial.params["x"]
+        >>> results = sweep(objective, space, Sampler.grid(), goal="max", progress=False)
+        >>> results.best_trial.score, results.counts(), results.interrupted
+        (5.0, {'completed': 5}, False)
     """
 
     def __init__(
         self,
-        table: TrialTable,
-        states: dict[int, PyTree],
-        replay: Callable[[int, int, int, bool], Replayed],
-        interrupted: bool,
+        _table: TrialTable,
+        _states: dict[int, PyTree],
+        _replay: Callable[[int, int, int, bool], Replayed],
+        _interrupted: bool,
     ) -> None:
-        self.space, self.objectives, self.interrupted = table.space, table.objectives, interrupted
-        self._table, self._states = table, states
-        self._replay: Callable[[int, int, int, bool], Replayed] | None = replay
+        self.space, self.objectives = _table.space, _table.objectives
+        self._table, self._states, self.interrupted = _table, _states, _interrupted
+        self._replay: Callable[[int, int, int, bool], Replayed] | None = _replay
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_replay": None}  # which holds the user's functions and data

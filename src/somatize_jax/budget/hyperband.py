@@ -21,8 +21,8 @@ class Hyperband(Base):
     factor: int = scheme.count(2, default=3)
     min_steps: int | None = scheme.count(1, default=None)
 
-    def brackets(self, steps: int) -> np.ndarray:
-        """Each bracket's slots, shuffled, so that any number of trials gets a fair mix."""
+    def brackets(self, steps: int) -> np.ndarray:  # noqa: D102, as in the base
+        # The slots are shuffled, so that any number of trials gets a fair mix.
         return _cycle(len(self.rungs(steps)), self.factor)
 
 
