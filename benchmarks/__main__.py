@@ -8,6 +8,7 @@ import sys
 SUITES = [
     "vectors",
     "kernels",
+    "good_model",
     "sweeps",
     "shapes",
     "cold",

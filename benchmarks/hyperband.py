@@ -27,7 +27,8 @@ def optuna_within(scores, seed, allowed):
         optuna.samplers.TPESampler(seed=seed),
         optuna.pruners.HyperbandPruner(1, STEPS, 3),
     )
-    return searches.with_optuna(TASK._replace(trials=10_000), seed, scores, sampler, pruner, [stop])
+    endless = TASK._replace(trials=10_000)
+    return searches.with_optuna(endless, seed, scores, sampler, pruner, callbacks=[stop]).best_value
 
 
 def rows():

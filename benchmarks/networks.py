@@ -1,4 +1,4 @@
-"""Larger models for the sweeps: a wide MLP, a CNN and a transformer, each trained by AdamW."""
+"""Larger models for the sweeps: two MLPs, a CNN and a transformer, each trained by AdamW."""
 
 import jax
 import jax.numpy as jnp
@@ -83,6 +83,7 @@ CONVOLUTIONS = [(3, 3, 1, 16), (3, 3, 16, 32), (3, 3, 32, 32), (128, 10)]
 BLOCK = [(8, 32), (8, 32), (32, 96), (32, 32), (32, 64), (64, 32), (32, 10)]
 TASKS = SMALL | {
     "wide": network([(784, 128), (128, 128), (128, 10)], wide, load_wide, 243, 256),
+    "deep": network([(64, 128), (128, 128), (128, 10)], wide, load_digits, 243, 64),
     "cnn": network(CONVOLUTIONS, cnn, load_images, 81, 64),
     "transformer": network(BLOCK, transformer, load_digits, 81, 64),
 }

@@ -27,14 +27,17 @@ def space_of(task):
     return space
 
 
-def ours(task, data, folds, seed, sampler=Sampler.sobol, budget=Budget.halving, read=None):
-    training = Training(
+def training_of(task):
+    return Training(
         lambda trial: task.init(trial.params, trial.key),
         lambda state, trial: task.step(state, trial.params, trial.fold, trial.data, trial.key),
         STEPS,
     )
+
+
+def ours(task, data, folds, seed, sampler=Sampler.sobol, budget=Budget.halving, read=None):
     results = sweep(
-        training,
+        training_of(task),
         space_of(task),
         sampler(seed=seed),
         task.trials,
@@ -68,8 +71,8 @@ def on_all_folds(task, data, folds):
     return init, step
 
 
-def with_optuna(task, seed, scores, sampler=None, pruner=None, callbacks=()):
-    """Optuna's search, where `scores(params, trial)` yields the score after each step."""
+def with_optuna(task, seed, scores, sampler=None, pruner=None, **limits):
+    """Optuna's study, where `scores(params, trial)` yields the score after each step."""
     import optuna
 
     def objective(trial):
@@ -88,8 +91,8 @@ def with_optuna(task, seed, scores, sampler=None, pruner=None, callbacks=()):
         sampler=sampler or optuna.samplers.RandomSampler(seed),
         pruner=pruner or optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=3),
     )
-    study.optimize(objective, task.trials, callbacks=callbacks)
-    return study.best_value
+    study.optimize(objective, task.trials, **limits)
+    return study
 
 
 def jitted_scores(task, data, folds):
@@ -105,7 +108,7 @@ def jitted_scores(task, data, folds):
 
 
 def optuna_jax(task, data, folds, seed):
-    return with_optuna(task, seed, jitted_scores(task, data, folds))
+    return with_optuna(task, seed, jitted_scores(task, data, folds)).best_value
 
 
 def optuna_torch(task, data, folds, seed):
@@ -137,7 +140,7 @@ def optuna_torch(task, data, folds, seed):
         runs = [one_fold(params, *fold) for fold in sides]
         return (sum(each) / len(each) for each in zip(*runs, strict=True))
 
-    return with_optuna(task, seed, scores)
+    return with_optuna(task, seed, scores).best_value
 
 
 def to_the_end(task, data, folds):

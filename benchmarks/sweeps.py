@@ -2,6 +2,7 @@
 
 import statistics
 
+from benchmarks import long_runs
 from benchmarks.timing import HEADER, Row, fresh
 
 PEERS = {
@@ -13,9 +14,10 @@ PEERS = {
 TARGETS = {
     "logistic": {"optuna": 10, "vmap": 7, "hyperoptax": None},
     "mlp": {"optuna": 2, "torch": 15, "hyperoptax": None},
+    "transformer": {"optuna": None, "vmap": None},
+    "cnn": {"optuna": None, "vmap": None},
 }
-SEEDS = 5
-RUNS = {"optuna": SEEDS, "torch": 3}
+SEEDS = 3
 
 
 def run(library, task, seeds, *trials):
@@ -31,13 +33,21 @@ def rows():
     for task, targets in TARGETS.items():
         ours = run("ours", task, SEEDS)
         for peer, target in targets.items():
-            theirs = run(peer, task, RUNS.get(peer, 1))
-            target = 100 if peer == "optuna" and ours["accelerated"] else target
+            theirs = run(peer, task, SEEDS if peer == "optuna" and task != "cnn" else 1)
             note = f"best loss {ours['scores']} against {theirs['scores']}"
             yield Row(
                 f"{task} sweep", ours["seconds"], PEERS[peer], theirs["seconds"], target, note=note
             )
         yield Row(f"{task} sweep, run again", ours["warm"], "our first run", ours["seconds"])
+    by_hand = fresh("benchmarks.long_runs", "vmap")["seconds"]
+    for way in list(long_runs.WAYS)[1:]:
+        taken, target = (
+            fresh("benchmarks.long_runs", way)["seconds"],
+            0.5 if way == "nothing pruned" else None,
+        )
+        yield Row(
+            f"64 trials of 30,000 steps, {way}", taken, "a `vmap` of a `scan`", by_hand, target
+        )
     small, large = (run("ours", "logistic", 1, trials) for trials in (10_000, 100_000))
     note = f"peak memory {large['bytes'] / 2**30:.2f} GiB"
     yield Row(
