@@ -63,7 +63,6 @@ def rows():
         "one sobol `ask`, at scattered indices",
         lambda: sampler.ask(space, next(scattered)),
         {"an empty jitted call": lambda: empty(nothing).block_until_ready()},
-        1 / 3,
     )
     yield compare(
         "one sobol `ask`, read as a dict",

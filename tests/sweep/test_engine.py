@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import pytest
 
-from somatize_jax import Budget, Pruner, Sampler, Training
+from somatize_jax import Budget, Partition, Pruner, Sampler, Samples, Training
 from somatize_jax._sweep import device, job
 from tests.sweep.toys import (
     LINE,
@@ -127,6 +127,17 @@ def test_thin_chunks_for_the_last_trials_change_no_decision(monkeypatch, calls):
     assert decisions(run()) == expected
     assert len({width for width, *_ in calls}) == 2
     assert threads == {threading.current_thread()}  # users' functions are traced where called
+
+
+def test_a_model_that_draws_minibatches_from_its_fold_is_reused(compilations):
+    def objective(trial):
+        return trial.fold.batches(trial.key, 4)[0][0, 0]
+
+    folds = Partition.kfold(2).masks(Samples(16))
+    sweep(objective, LINE, Sampler.sobol(), 4, folds=folds)
+    with compilations() as compiled:
+        sweep(objective, LINE, Sampler.sobol(), 4, folds=folds, seed=1)
+    assert not compiled
 
 
 def test_a_program_is_reused_only_where_it_computes_the_same():

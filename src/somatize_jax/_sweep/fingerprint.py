@@ -30,7 +30,6 @@ _LIBRARIES = (
     __file__.rpartition("_sweep")[0],
 )
 _ADDRESS = re.compile(r"0x[0-9a-f]+")
-_OWN_RULES = "custom_vmap_call", "custom_partitioning"
 _MOST_CONSTANTS = 2**16
 _PLAIN = str, bytes, int, float, complex, type(None), np.dtype
 
@@ -53,7 +52,7 @@ def of_reusable(model: Model) -> str | None:
     array that the functions close over would be kept alive.
     """
     equations = list(sizing.equations(model.jaxprs))
-    if any(each.primitive.name in _OWN_RULES for each in equations):
+    if any(map(_has_own_rule, equations)):
         return None
     jaxprs = [*model.jaxprs, *(inner for each in equations for inner in sizing.inner(each))]
     constants = [x for jaxpr in jaxprs for x in getattr(jaxpr, "consts", ())]
@@ -83,6 +82,12 @@ def of_arrays(values: Iterable[Any], leaves: Iterable[object]) -> str:
         found.update(f"{array.dtype}{array.shape}".encode())
         found.update(np.ascontiguousarray(array).ravel().view(np.uint8).data)
     return found.hexdigest()[:32]
+
+
+def _has_own_rule(equation: Any) -> bool:
+    if equation.primitive.name == "custom_vmap_call":  # whose rule is JAX's in `sequential_vmap`
+        return not getattr(equation.params.get("rule"), "__module__", "").startswith("jax.")
+    return bool(equation.primitive.name == "custom_partitioning")
 
 
 def _digest(parts: Iterable[object]) -> str:
