@@ -1,11 +1,14 @@
 """Who a sweep prunes, stops and calls the best."""
 
+import collections
 import math
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from somatize_jax import Budget, Pruner, ResultsError, Sampler
+from somatize_jax import Budget, Pruner, ResultsError, Sampler, Training
 from somatize_jax._sweep import device
 from tests.sweep.toys import LINE, decisions, noisy_curves, scripted, sweep
 
@@ -147,3 +150,32 @@ def test_when_every_trial_diverges_there_is_no_best_and_the_error_counts_why():
     assert sweep(scripted(scores[:2]), LINE, Sampler.sobol(), 2).counts() == {
         "pruned (diverged)": 2
     }
+
+
+@pytest.mark.parametrize("budget", [Budget.halving("min"), Budget.hyperband("min")], ids=str)
+@pytest.mark.parametrize(("steps", "warm_up"), [(2000, 100), (300, 20)])
+def test_by_default_a_long_run_is_not_decided_in_its_warm_up(budget, steps, warm_up):
+    def step(state, trial):
+        learned = jnp.where(trial.step < warm_up, 0, trial.params["x"] * trial.step / steps)
+        return state, 1 - learned + jax.random.uniform(trial.key) / 1000
+
+    results = sweep(
+        Training(lambda trial: 0, step, steps), LINE, Sampler.sobol(), 128, budget=budget
+    )
+    assert results.best_trial.params["x"] > 0.97
+    assert results.counts()["completed"] >= 4
+
+
+@pytest.mark.parametrize(
+    "pruner", [Pruner.patience(1, "min"), Pruner.threshold(lower=0.5)], ids=str
+)
+def test_a_pruner_that_objects_at_the_last_report_is_too_late(pruner):
+    results = sweep(scripted([[3, 2, 2.5], [3, 2, 0]]), LINE, Sampler.sobol(), 2, pruner=pruner)
+    assert results.counts() == {"completed": 2}
+
+
+def test_scores_in_a_named_tuple_are_read_by_name():
+    scores = collections.namedtuple("Scores", "acc loss extra")
+    goal = {"loss": "min", "acc": "max"}
+    (trial,) = sweep(lambda _: scores(0.75, 0.25, 2), LINE, Sampler.sobol(), 1, goal=goal).trials
+    assert (trial.score, trial.metrics["extra"]) == ((0.25, 0.75), [2])

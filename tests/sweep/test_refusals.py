@@ -93,3 +93,35 @@ def test_a_step_that_returns_the_wrong_thing_is_told_so(step, message):
 def test_the_users_own_error_comes_through_unchanged():
     with pytest.raises(TypeError, match="incompatible shapes"):
         sweep(lambda trial: jnp.zeros(2) + jnp.zeros(3), LINE, Sampler.sobol(), 4)
+
+
+@pytest.mark.parametrize(
+    "data", [iter([1.0]), {"batches": (x for x in [1.0])}, [map(float, "12")]], ids=type
+)
+def test_an_iterator_in_the_data_is_pointed_to_batches(data):
+    with pytest.raises(SweepError, match="batches="):
+        sweep(never, LINE, Sampler.sobol(), 4, data=data)
+
+
+@pytest.mark.parametrize("name", ["step", "index", "repeat"])
+def test_a_list_that_is_indexed_by_a_traced_count_blames_that_and_no_knob(name):
+    def objective(trial):
+        return trial.params["x"] * trial.data[getattr(trial, name)]
+
+    with pytest.raises(SweepError, match=rf"it is trial\.{name}\."):
+        sweep(objective, LINE, Sampler.sobol(), 4, data=[np.float32(1), np.float32(2)])
+
+
+def test_a_step_that_changes_a_static_field_is_told_its_path():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)  # it lags behind the newest JAX
+
+    def init(trial):
+        return {"model": nnx.Sequential(nnx.Linear(2, 2, rngs=nnx.Rngs(0)), nnx.Dropout(0.5))}
+
+    def step(state, trial):
+        state["model"].eval()
+        return state, 0.0
+
+    with pytest.raises(SweepError, match=r"state\['model'\]\.layers.*\.deterministic") as refused:
+        sweep(Training(init, step, 2), LINE, Sampler.sobol(), 4)
+    assert len(str(refused.value)) < 300

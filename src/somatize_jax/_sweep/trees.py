@@ -1,7 +1,7 @@
 """Users' pytrees as lists of plain arrays, which can be stacked, sliced and kept anywhere."""
 
 import random
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -44,7 +44,7 @@ class Skeleton(NamedTuple):
 
 def split(tree: PyTree, what: str, numbers: bool) -> tuple[Leaves, Skeleton]:
     """A pytree's arrays, and the rest. `numbers` says whether Python numbers count as arrays."""
-    leaves, structure = jax.tree.flatten(tree)
+    leaves, structure = jax.tree.flatten(tree, lambda node: isinstance(node, Iterator))
     values, kept = list[Any](), list[object]()
     for leaf in leaves:
         if isinstance(leaf, jax.Array) and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key):
