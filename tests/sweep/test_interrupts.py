@@ -23,8 +23,8 @@ from tests.sweep.test_interrupts import count
 folder, number = sys.argv[1], int(sys.argv[2])
 job.CALL_SECONDS, loop.SAVE_SECONDS = 0, float(sys.argv[3])
 reach, record = job.Job._reach, job.Job._record
-def record_and_linger(self, call, width):
-    record(self, call, width)
+def record_and_linger(self, call):
+    record(self, call)
     if call.stop == 90 and number == 9:
         self._context.pause.wait()  # until the clock asks for a save
 def reach_or_signal(self, start, repacks):

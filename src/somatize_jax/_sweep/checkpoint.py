@@ -26,6 +26,7 @@ from somatize_jax.trials.table import TrialTable
 
 T = TypeVar("T")
 Arrays = dict[str, np.ndarray]
+_DAMAGE = zipfile.BadZipFile, ValueError, EOFError, LookupError, TypeError, OSError
 
 
 class Checkpoint:
@@ -160,14 +161,7 @@ class Checkpoint:
             try:
                 saved = dict(np.load(file, allow_pickle=False))
                 start = saved["wave"][0]
-            except (
-                zipfile.BadZipFile,
-                ValueError,
-                EOFError,
-                LookupError,
-                TypeError,
-                OSError,
-            ) as error:
+            except _DAMAGE as error:
                 raise StoreError(
                     f"{self._path} is damaged: {error!r}. Study.load still reads the waves "
                     "that had finished. To go on, put the file back, or use another folder."
@@ -188,6 +182,7 @@ class Checkpoint:
 
 def columns(table: TrialTable, rows: Rows) -> Arrays:
     """All that a table knows of some trials, by name."""
+    failed = sorted(table.errors.keys() & set(rows.tolist()))
     arrays = {
         "numbers": table.numbers(rows),
         "states": table.states[rows],
@@ -199,14 +194,7 @@ def columns(table: TrialTable, rows: Rows) -> Arrays:
         "reasons": table.reasons[rows, reason.CODE].astype(np.int32),
         "evidence": x64.to_pairs(table.reasons[rows, reason.VALUE :]),
         "kinds": np.array(table.kinds),
-        "errors": np.array(
-            json.dumps(
-                [
-                    [row, table.errors[row]]
-                    for row in sorted(table.errors.keys() & set(rows.tolist()))
-                ]
-            )
-        ),
+        "errors": np.array(json.dumps([[row, table.errors[row]] for row in failed])),
     }
     for (metric, _), column in table.curves.items():
         arrays |= {f"metric/{metric}": column.matrix(rows), f"reported/{metric}": column.has(rows)}

@@ -6,6 +6,7 @@ from concurrent import futures
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from somatize_jax._sweep import sizing
@@ -82,21 +83,12 @@ class Engine:
         `tick` is called now and then. If it returns True, the jobs pause and `rest` is called.
         """
         recorder, stop = self._recorder, self._plan.training._steps_at(reports)
-        while len(
-            trials := trials[recorder.running(trials) & (recorder.lengths[trials] < reports)]
-        ):
-            admitted = self._admit(trials)
-            self._run(admitted, stop, tick, rest, ended=False)
+        while True:  # more than once only if the pools cannot hold them all
+            trials = trials[recorder.running(trials) & (recorder.lengths[trials] < reports)]
+            if not len(trials):
+                return
+            self._run(self._admit(trials), stop, tick, rest, ended=False)
             self.keep_best()
-
-    def recompute(self, trial: int, reports: int, tick: Callable[[], bool] = lambda: False) -> Pool:
-        """Run a trial again up to a report that it has made, and return the pool that holds it."""
-        while True:
-            admitted = self._admit(np.array([trial]))
-            if self._run(
-                admitted, self._plan.training._steps_at(reports), tick, lambda: None, ended=True
-            ):
-                return next(iter(admitted))
 
     def keep_best(self) -> None:
         """Copy out the states of the best completed trials that are still in the pools."""
@@ -106,10 +98,10 @@ class Engine:
             for pool in pools
             for trial, slot in self._completed_in(pool)
         }
-        candidates = np.array(sorted(held.keys() | self.kept.keys()), int)
-        best = (
-            ranking.top(self._table, self._keep, candidates).tolist() if held else list(self.kept)
-        )
+        if not held:
+            return
+        candidates = np.array(sorted(held.keys() | self.kept.keys()))
+        best = ranking.top(self._table, self._keep, candidates).tolist()
         self.kept = {
             trial: self.kept[trial] if trial in self.kept else self._state(*held[trial])
             for trial in best
@@ -120,13 +112,10 @@ class Engine:
     def keep_missing(self) -> None:
         """Run again any of the best trials whose state was not kept, as when `keep` grows."""
         best = ranking.top(self._table, self._keep).tolist()
-        for trial in best:
-            if trial not in self.kept and not self.programs[self.members[trial]].model.state:
-                self.kept[trial] = []
-            elif trial not in self.kept:
-                pool = self.recompute(trial, self._recorder.lengths.item(trial))
-                self.kept[trial] = self._state(pool, pool.slots_of(np.array([trial])).item())
-        self.kept = {trial: self.kept[trial] for trial in best}
+        self.kept = {
+            trial: self.kept[trial] if trial in self.kept else self._run_again(trial)
+            for trial in best
+        }
 
     def residents(self, group: int) -> Resident | None:
         """The states of a group's running trials, but for those that a job is still working on."""
@@ -159,9 +148,8 @@ class Engine:
     def copy_states(self, group: int, sources: Rows, targets: Rows) -> None:
         """Give some trials of a group the states of others, on the device."""
         pools = self._pools[group]
-        trials, steps = (
-            np.concatenate([vars(pool)[name] for pool in pools]) for name in ("trials", "steps")
-        )
+        trials = np.concatenate([pool.trials for pool in pools])
+        steps = np.concatenate([pool.steps for pool in pools])
         slot_of = dict(zip(trials.tolist(), range(len(trials)), strict=True))
         origin = np.arange(len(trials), dtype=np.int32)
         for source, target in zip(sources.tolist(), targets.tolist(), strict=True):
@@ -229,7 +217,10 @@ class Engine:
         return admitted
 
     def _admit_to(self, pools: list[Pool], trials: Rows) -> dict[Pool, np.ndarray]:
-        """Deal trials to one group's pools a chunk at a time. Free slots go before held ones."""
+        """Deal trials to one group's pools a chunk at a time, so that the threads share them.
+
+        Free slots go first, and then those that hold a running trial, which is evicted.
+        """
         waiting = trials[~np.isin(trials, np.concatenate([pool.trials for pool in pools]))]
         size = pools[0].program.fit.width * self._device.shards
         places = []  # a row for each slot on offer: whether it is held, its turn, its pool, itself
@@ -240,10 +231,11 @@ class Engine:
             turn = np.arange(len(slots)) // size
             places.append(np.stack([held, turn, np.full(len(slots), number), slots]))
         if places:
-            offered = np.hstack(places)
-            _, _, numbers, slots = offered[:, np.lexsort(offered[2::-1])[: len(waiting)]]
+            held, turn, numbers, slots = np.hstack(places)
+            chosen = np.lexsort((numbers, turn, held))[: len(waiting)]
+            numbers, slots, waiting = numbers[chosen], slots[chosen], waiting[: len(chosen)]
             for number, pool in enumerate(pools):
-                pool.admit(slots[numbers == number], waiting[: len(slots)][numbers == number])
+                pool.admit(slots[numbers == number], waiting[numbers == number])
         return {pool: slots for pool in pools if len(slots := pool.slots_of(trials))}
 
     def _run(
@@ -258,9 +250,8 @@ class Engine:
         while True:
             behind = {}
             for pool, slots in admitted.items():
-                going = (pool.steps[slots] < stop) & (
-                    ended | self._recorder.running(pool.trials[slots])
-                )
+                wanted = ended | self._recorder.running(pool.trials[slots])
+                going = wanted & (pool.steps[slots] < stop)
                 if going.any():
                     behind[pool] = slots[going]
             if not behind:
@@ -305,20 +296,24 @@ class Engine:
         """The best few completed trials whose final states a pool holds, with their slots."""
         slots = np.flatnonzero((pool.trials != FREE) & (pool.steps > 0))
         slots = slots[self._table.states[pool.trials[slots]] == State.COMPLETED.code]
-        final = np.minimum(
-            self._recorder.lengths[pool.trials[slots]] * self._plan.training.every,
-            self._plan.training.steps,
-        )
-        slots = slots[pool.steps[slots] >= final]
+        slots = slots[pool.steps[slots] >= self._recorder.steps_taken(pool.trials[slots])]
         if not len(slots) or not self._keep:
             return []
-        slots = slots[
-            np.isin(
-                pool.trials[slots],
-                ranking.top(self._table, self._keep, np.sort(pool.trials[slots])),
-            )
-        ]
+        best = ranking.top(self._table, self._keep, np.sort(pool.trials[slots]))
+        slots = slots[np.isin(pool.trials[slots], best)]
         return list(zip(pool.trials[slots].tolist(), slots.tolist(), strict=True))
+
+    def _run_again(self, trial: int) -> Leaves:
+        """A completed trial's state, made again."""
+        if not self.programs[self.members[trial]].model.state:
+            return []
+        rows = np.array([trial])
+        stop = self._recorder.steps_taken(rows).item()
+        while True:  # more than once only if memory runs out
+            admitted = self._admit(rows)
+            if self._run(admitted, stop, lambda: False, lambda: None, ended=True):
+                ((pool, slots),) = admitted.items()
+                return self._state(pool, slots.item())
 
     def _state(self, pool: Pool, slot: int) -> Leaves:
         if not pool.program.model.state:
@@ -330,5 +325,5 @@ class Engine:
 @jax.jit
 def _gather(pools: list[Leaves], origin: jax.Array) -> list[Leaves]:
     """The pools, with each slot taken from the one at `origin` among all of theirs."""
-    joined = [jax.numpy.concatenate(leaves)[origin] for leaves in zip(*pools, strict=True)]
-    return [[jax.numpy.split(x, len(pools))[at] for x in joined] for at in range(len(pools))]
+    joined = [jnp.concatenate(leaves)[origin] for leaves in zip(*pools, strict=True)]
+    return [[jnp.split(x, len(pools))[at] for x in joined] for at in range(len(pools))]

@@ -1,11 +1,12 @@
 """Taking the trials of one pool to some step, a chunk at a time, on one thread."""
 
 import dataclasses
+import operator
 import re
 import threading
 import time
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -108,10 +109,8 @@ class Job:
             few = len(ready) <= 2 * fit.thin * self._context.device.shards
             width = fit.thin if few else fit.width
             chunks = pool.chunks(ready, width)
-            end = min(
-                stop,
-                self._reach(start, repacks=judged and (len(chunks) > 1 or width > fit.thin > 0)),
-            )
+            repacks = judged and (len(chunks) > 1 or width > fit.thin > 0)
+            end = min(stop, self._reach(start, repacks))
             self._call_each(chunks if judged or end == stop else chunks[:1], start, end, width)
             if once:
                 return
@@ -136,9 +135,9 @@ class Job:
                     break
                 waiting.append(self._dispatch(slots, start, stop, width)[0])
                 if len(waiting) > ahead:
-                    self._record(waiting.pop(0), width)
+                    self._record(waiting.pop(0))
             for call in waiting:
-                self._record(call, width)
+                self._record(call)
             return
         except FoundNan:
             raise
@@ -202,47 +201,54 @@ class Job:
         pool.arrays = arrays
         return _Call(slots, start, stop, live, places, returned, began), first_lanes
 
-    def _record(self, call: _Call, width: int) -> None:
-        device, pool, recorder = self._context.device, self.pool, self._recorder
-        returned = jax.tree.map(lambda x: x[call.live], device.get(call.returned))
+    def _record(self, call: _Call) -> None:
+        """Read what a call returned, and put it in the table."""
+        pool, recorder = self.pool, self._recorder
+        returned = jax.tree.map(lambda x: x[call.live], self._context.device.get(call.returned))
         began, self._last_read = max(call.began, self._last_read), time.perf_counter()
-        seconds, slots = self._last_read - began, call.slots[call.places[call.live]]
-        trials, first = pool.trials[slots], self._training._reports_at(call.start)
-        last = np.full(len(slots), self._training._reports_at(call.stop))
+        seconds = self._last_read - began
+        slots = call.slots[call.places[call.live]]
+        trials = pool.trials[slots]
         if returned.nans is not None and returned.nans.any():
             raise FoundNan(int(trials[returned.nans.argmax()]), call.stop)
         self._note_pace(call, seconds, returned)
-        runs = returned.metrics[:, : last[0] - first]
-        values = recorder.aggregated(runs)
+        first, last = map(self._training._reports_at, (call.start, call.stop))
+        made = np.minimum(returned.reports, last) if self._on_device else np.full(len(slots), last)
         with recorder.lock:
             if recorder.closed:
                 return
-            recorded = recorder.lengths[trials]
-            if self._on_device:
-                last = np.minimum(last, returned.reports)
-            lowest = pool.lowest[slots]
-            for known, made in set(zip(recorded.tolist(), last.tolist(), strict=True)):
-                same, new = (
-                    (recorded == known) & (last == made),
-                    slice(max(known - first, 0), made - first),
-                )
-                before = self._lowest(lowest[same], values[:, same, : new.start])
-                pool.lowest[slots[same]] = self._lowest(before, values[:, same, new])
-                if made > known:
-                    metrics = self._program.model.metrics
-                    recorder.record(
-                        trials[same], metrics, runs[same, new], values[:, same, new], before
-                    )
-                    if self._on_device:
-                        memory = x64.from_pairs(returned.memory[same])
-                        recorder.policy.remember(trials[same], memory, made - 1)
-                    recorder.judge(trials[same], self._program.fit.width * device.shards)
+            known = recorder.lengths[trials]
+            for counts in set(zip(known.tolist(), made.tolist(), strict=True)):
+                alike = (known == counts[0]) & (made == counts[1])
+                own = jax.tree.map(operator.itemgetter(alike), returned)
+                self._record_alike(slots[alike], own, first, *counts)
             recorder.spend(trials, seconds)
             recorder.changed = True
             pool.steps[slots] = call.stop
             # If the policy let a trial go on that the device had stopped, its state has run ahead.
-            ahead = recorder.running(trials) & (last < self._training._reports_at(call.stop))
+            ahead = recorder.running(trials) & (made < last)
             pool.admit(slots[ahead], trials[ahead])
+
+    def _record_alike(
+        self, slots: np.ndarray, returned: Returned, first: int, known: int, made: int
+    ) -> None:
+        """For trials that have `made` so many reports, of which the table has `known`.
+
+        `returned` holds those after the `first` so many.
+        """
+        pool, recorder, trials = self.pool, self._recorder, self.pool.trials[slots]
+        runs = returned.metrics[:, : made - first]
+        values, old = recorder.aggregated(runs), max(known - first, 0)
+        lowest = self._lowest(pool.lowest[slots], values[..., :old])
+        pool.lowest[slots] = self._lowest(lowest, values[..., old:])
+        if made <= known:
+            return
+        recorder.record(
+            trials, self._program.model.metrics, runs[:, old:], values[..., old:], lowest
+        )
+        if self._on_device:
+            recorder.policy.remember(trials, x64.from_pairs(returned.memory), made - 1)
+        recorder.judge(trials, self._program.fit.width * self._context.device.shards)
 
     def _lowest(self, lowest: np.ndarray, values: np.ndarray) -> np.ndarray:
         objectives = self._context.plan.rules.objectives
@@ -251,7 +257,7 @@ class Job:
         losses = values[objectives.watched] * objectives.watched_goal.sign
         return np.fmin(lowest, np.fmin.reduce(losses, axis=1, initial=np.inf))
 
-    def _note_pace(self, call: _Call, seconds: float, returned: Any) -> None:
+    def _note_pace(self, call: _Call, seconds: float, returned: Returned) -> None:
         """A call's own cost makes a short one look slow, which only errs on the safe side."""
         if not self._context.device.spans_processes:
             steps = call.stop - call.start

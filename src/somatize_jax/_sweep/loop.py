@@ -68,6 +68,9 @@ class Loop:
         self._show: Callable[[], object] = lambda: None
         self._saved_at, self._saving_takes = time.monotonic(), 0.0
         self._signals: list[int] = []
+        self._possible_groups: int | None = None  # unless every trial's group is known at once
+        if plan.guided or not plan.groups.static:
+            self._possible_groups = plan.groups.most_possible(plan.n_trials)
 
     def run(self) -> SweepResults:
         """Run every wave, or as many as Ctrl-C allows."""
@@ -114,16 +117,9 @@ class Loop:
         saved = saver.store.wave if saver else range(0)
         if saver:
             self._waves = plan.waves(saver.store.notes.get("counts", ()))
-        feed = (
-            None
-            if isinstance(plan.source, np.ndarray)
-            else SamplerFeed(plan.source, plan.rules, self._table, plan.n_trials)
-        )
-        self._possible_groups = (
-            plan.groups.most_possible(plan.n_trials)
-            if plan.guided or not plan.groups.static
-            else None
-        )
+        feed = None
+        if not isinstance(plan.source, np.ndarray):
+            feed = SamplerFeed(plan.source, plan.rules, self._table, plan.n_trials)
         self._engine.add_groups(self._waves, self._possible_groups, compile_now=not saved)
         if plan.rules.budget and not saved:
             self._engine.compilers.submit(plan.rules.budget._warm_up, len(self._waves[0]))
@@ -295,8 +291,7 @@ class Loop:
         from tqdm.auto import tqdm
 
         def taken() -> int:
-            training = self._plan.training
-            return int(np.minimum(self._recorder.lengths * training.every, training.steps).sum())
+            return int(self._recorder.steps_taken(np.arange(self._table.size)).sum())
 
         planned = sum(count * steps for count, steps in self._plan.stretches(self._plan.n_trials))
         with tqdm(total=planned, initial=taken(), unit="step", desc="sweep") as bar:

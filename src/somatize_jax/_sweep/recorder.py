@@ -62,6 +62,11 @@ class Recorder:
         """Which of some trials are running."""
         return self.table.states[rows] == State.RUNNING.code
 
+    def steps_taken(self, rows: Rows) -> np.ndarray:
+        """How many steps lie behind the reports of each of some trials."""
+        training = self._plan.training
+        return np.minimum(self.lengths[rows] * training.every, training.steps)
+
     def aggregated(self, runs: np.ndarray) -> np.ndarray:
         """`[metrics, trials, reports]`, from the device's `[trials, reports, runs, metrics]`."""
         signs = np.ones((runs.shape[-1], 1, 1))
@@ -135,9 +140,8 @@ class Recorder:
         """The reports of some trials that have been made since this was last asked."""
         counts = self.lengths[rows] - self._heard[rows]
         index = np.repeat(rows, counts)
-        positions = np.arange(len(index)) - np.repeat(
-            np.cumsum(counts) - self.lengths[rows], counts
-        )
+        offsets = np.cumsum(counts) - self.lengths[rows]
+        positions = np.arange(len(index)) - np.repeat(offsets, counts)
         self._heard[rows], metrics = self.lengths[rows], {}
         for (metric, _), column in self.table.curves.items():
             metrics[metric], has = np.full(len(index), np.nan), column.has(index)

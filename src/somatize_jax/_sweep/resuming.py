@@ -22,11 +22,8 @@ class Saver:
         self, store: Checkpoint, context: Context, engine: Engine, lineage: Lineage
     ) -> None:
         self.store, self._engine, self._lineage = store, engine, lineage
-        self._plan, self._recorder, self._table = (
-            context.plan,
-            context.recorder,
-            context.recorder.table,
-        )
+        self._plan, self._recorder = context.plan, context.recorder
+        self._table = context.recorder.table
         self._code: dict[str, Any] = fingerprint.environment(context.device) | {"programs": []}
         self._code["schemes"] = fingerprint.of_schemes(self._plan)
         with contextlib.suppress(Exception):  # it meets any object at all, and is only a fallback
@@ -106,24 +103,21 @@ class Saver:
 
     def _first_reports_recur(self) -> bool:
         """Whether a few trials, run again, report about what they did. Devices differ a little."""
-        plan, recorder, watched = self._plan, self._recorder, self._plan.rules.objectives
-        curves, agreeing = self._table.curve(watched.watched_name), []
-        for trial in np.flatnonzero(recorder.lengths)[:_PROBES].tolist():
-            model, steps = (
-                self._engine.programs[self._engine.members[trial]].model,
-                plan.training._steps_at(1),
-            )
-            runs = [
-                list(
-                    replay(
-                        model, self._lineage, trial, *divmod(run, plan.inputs.repeats), steps, True
-                    )[1].values()
-                )
-                for run in range(plan.inputs.runs)
-            ]
-            again = recorder.aggregated(np.array(runs).transpose(2, 0, 1)[None])[watched.watched]
-            agreeing.append(np.allclose(again, curves.values(trial)[0], _TOLERANCE, equal_nan=True))
-        return 2 * sum(agreeing) >= len(agreeing)
+        trials = np.flatnonzero(self._recorder.lengths)[:_PROBES].tolist()
+        curves = self._table.curve(self._plan.rules.objectives.watched_name)
+        recorded = [curves.values(trial)[0] for trial in trials]
+        agree = np.isclose(
+            list(map(self._first_report, trials)), recorded, _TOLERANCE, equal_nan=True
+        )
+        return bool(2 * agree.sum() >= len(trials))
+
+    def _first_report(self, trial: int) -> float:
+        plan, model = self._plan, self._engine.programs[self._engine.members[trial]].model
+        steps, runs = plan.training._steps_at(1), []
+        for fold, repeat in np.ndindex(plan.inputs.folds, plan.inputs.repeats):
+            _, metrics = replay(model, self._lineage, trial, fold, repeat, steps, jit=True)
+            runs.append([reports[0] for reports in metrics.values()])
+        return self._recorder.aggregated(np.array([[runs]]))[plan.rules.objectives.watched].item()
 
 
 def _best(place: int) -> str:

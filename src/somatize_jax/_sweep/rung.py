@@ -159,18 +159,16 @@ class RungFunction:
         report = lax.div(carry.step, jnp.int32(settings.every))
         if model.evaluate is None:
             state, metrics = self._stage(model.step, carry.state, chunk, common, carry.step)
-            return self._report(
-                carry._replace(step=carry.step + 1, state=state), metrics, report, chunk, common
-            )
+            carry = carry._replace(step=carry.step + 1, state=state)
+            return self._report(carry, metrics, report, chunk, common)
 
         def take_step(step: Array, state: Leaves) -> Leaves:
             return self._stage(model.step, state, chunk, common, step)[0]
 
         def evaluate(rest: _Carry) -> _Carry:
             metrics = self._stage(model.evaluate, state, chunk, common, end - 1)
-            return self._report(
-                rest._replace(state=state), metrics, report, chunk, common
-            )._replace(state=[])
+            rest = self._report(rest._replace(state=state), metrics, report, chunk, common)
+            return rest._replace(state=[])  # a state that passed through `cond` would be copied
 
         due = jnp.minimum((report + 1) * settings.every, settings.steps)
         end = jnp.minimum(due, common.stop)
