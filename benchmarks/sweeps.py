@@ -17,6 +17,7 @@ TARGETS = {
     "transformer": {"optuna": None, "vmap": None},
     "cnn": {"optuna": None, "vmap": None},
 }
+ON_ACCELERATORS = {task: {"optuna": None, "vmap": None} for task in (*TARGETS, "wide")}
 SEEDS = 3
 
 
@@ -30,10 +31,11 @@ def run(library, task, seeds, *trials):
 
 def rows():
     yield HEADER
-    for task, targets in TARGETS.items():
+    accelerated = run("ours", "logistic", 1, 1)["accelerated"]
+    for task, targets in (ON_ACCELERATORS if accelerated else TARGETS).items():
         ours = run("ours", task, SEEDS)
         for peer, target in targets.items():
-            theirs = run(peer, task, SEEDS if peer == "optuna" and task != "cnn" else 1)
+            theirs = run(peer, task, SEEDS if target and peer == "optuna" else 1)
             note = f"best loss {ours['scores']} against {theirs['scores']}"
             yield Row(
                 f"{task} sweep", ours["seconds"], PEERS[peer], theirs["seconds"], target, note=note
