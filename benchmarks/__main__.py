@@ -21,6 +21,7 @@ SUITES = [
     "fronts",
     "evolution",
     "hyperband",
+    "curves",
     "records",
     "studies",
     "reports",

@@ -24,6 +24,7 @@ class Kind(enum.StrEnum):
     PATIENCE = "patience"
     HALVING = "halving"
     REQUESTED = "requested"  # by `raise Pruned("why")`
+    FORECAST = "forecast"
 
     @property
     def code(self) -> int:
@@ -48,6 +49,7 @@ _SENTENCES: dict[str, str] = {
     Kind.PATIENCE: "{count} reports have not improved on {bar:.6g}; the latest is {value:.6g}",
     Kind.HALVING: "the score, {value:.6g}, missed the cut at {bar:.6g} among {count} trials",
     Kind.REQUESTED: "{message}",
+    Kind.FORECAST: "it should end near {value:.6g}, and is unlikely to beat the best, {bar:.6g}",
 }
 _OWN_SENTENCE = "{value:.6g} against a bar of {bar:.6g}"
 
@@ -60,9 +62,10 @@ class Reason:
         kind: The rule that spoke: a `Kind`, or the text that a pruner of your own gave.
         step: The report at which it spoke, counted from 1. If the report was given a `step`
             in a `Study`, it is that label.
-        value: The trial's own number.
+        value: The trial's own number. From `Budget.auto`, it is the forecast of its final score.
         bar: What that was held against. None if the trial diverged or asked to be pruned.
-        count: How many trials set the bar or, for patience, the reports since it was set.
+        count: How many trials set the bar or, for patience, the reports since it was set. For a
+            forecast, how many completed trials it was learned from.
         message: What the trial's code gave to `Pruned`.
     """
 

@@ -17,6 +17,7 @@ from somatize_jax._sweep.pool import FREE, Pool
 from somatize_jax._sweep.program import Program
 from somatize_jax._sweep.trees import Leaves
 from somatize_jax._util import signals
+from somatize_jax.budget import Auto
 from somatize_jax.state import State
 from somatize_jax.trials import ranking
 from somatize_jax.trials.curves import Rows
@@ -203,7 +204,7 @@ class Engine:
             stretches=plan.stretches(wave),
             waves=share * plan.n_trials / wave,
             room=int(share * self._device.room),
-            pruned=bool(rules.judges),
+            pruned=bool(rules.judges) or isinstance(rules.budget, Auto),
             together=bool(rules.budget or plan.inputs.batches),
             batch_size=self._batch_size,
         )

@@ -126,7 +126,9 @@ class Loop:
         )
         self._engine.add_groups(self._waves, self._possible_groups, compile_now=not saved)
         if plan.rules.budget and not saved:
-            self._engine.compilers.submit(plan.rules.budget._warm_up, len(self._waves[0]))
+            self._engine.compilers.submit(
+                plan.rules.budget._warm_up, len(self._waves[0]), plan.space
+            )
         if isinstance(plan.source, np.ndarray):
             self._enter(plan.source, compile_now=not saved)
         elif feed and not plan.guided:
@@ -168,15 +170,14 @@ class Loop:
         table, recorder, policy = self._table, self._recorder, self._recorder.policy
         rows, self._wave = np.arange(wave.start, wave.stop), wave
         table.states[table.having(State.PENDING, rows)] = State.RUNNING.code
-        brackets = policy.brackets(rows)
-        for bracket in np.unique(brackets).tolist():
-            own = rows[brackets == bracket]
-            for rung in (*policy.rungs(bracket), self._plan.training.reports):
+        for own, rungs in policy.cohorts(rows):
+            first = own.item(0)
+            for rung in (*rungs, self._plan.training.reports):
                 own = own[recorder.running(own)]
                 self._engine.advance(own, rung, self._tick, self._rest)
                 arrived = own[recorder.running(own) & (recorder.lengths[own] == rung)]
                 if len(arrived):
-                    self._at_rung(arrived, rung)
+                    self._at_rung(arrived, rung, first)
                 self._tell()
                 slow_to_save = self._saving_takes > max(1, (time.monotonic() - self._saved_at) / 10)
                 if not (self._saver and self._device.agree(slow_to_save)[0]):
@@ -186,10 +187,10 @@ class Loop:
             self._saver.store.publish(table, rows)
         table.commit(rows)
 
-    def _at_rung(self, rows: Rows, rung: int) -> None:
+    def _at_rung(self, rows: Rows, rung: int, first: int) -> None:
         recorder, budget, lineage = self._recorder, self._plan.rules.budget, self._lineage
         if not isinstance(budget, Pbt):
-            recorder.end(recorder.policy.cut(rows, room=len(self._waves[0])))
+            recorder.end(recorder.policy.cut(rows, room=len(self._waves[0]), before=first))
         elif lineage.copied_at < (self._wave.start, rung):
             recorder.score(rows)
             groups, plan = self._engine.members[rows], self._plan

@@ -1,4 +1,4 @@
-"""What every budget shares: its rungs, and the one rule for who goes on from a rung."""
+"""What every budget shares: its rungs, and the rule of halving for who goes on from a rung."""
 
 import itertools
 from collections.abc import Mapping
@@ -17,6 +17,7 @@ from somatize_jax.errors import BudgetError
 from somatize_jax.goal import Goal, loss
 from somatize_jax.pruner import curves
 from somatize_jax.reason import Kind, Packed, Reason, Verdicts, unpack_reason
+from somatize_jax.space import Space
 
 _EARLIEST = 10  # by default no trial is judged on less than about a tenth of its steps
 _LEAST_TRIALS = 1024  # the least capacity to which a rung's scores are padded
@@ -160,19 +161,24 @@ class Base(scheme.Scheme):
         bracket = cycle[trial % len(cycle)]
         if rung not in self.rungs(steps)[bracket:-1]:
             return None
-        if isinstance(others, list):
-            others = [other for other in others if other is not mine]
-        values, lengths = curves.as_matrix(others)
-        if isinstance(others, Mapping):
-            index = np.fromiter(others, int)
-        else:
-            index = np.arange(len(values))
-            index[trial:] += 1
-        rivals = (lengths >= rung) & (index != trial) & (cycle[index % len(cycle)] == bracket)
+        index, values, lengths = self._others(mine, others, trial)
+        rivals = (lengths >= rung) & (cycle[index % len(cycle)] == bracket)
         field = np.concatenate([values[rivals, :rung].reshape(-1, rung), reports[None]])
         order = np.append(index[rivals], trial).argsort()
         position = order.argmax(axis=0, keepdims=True)
         return unpack_reason(self._cut(scoring.of(field, self.goal)[order], position, rung))
+
+    @staticmethod
+    def _others(mine: object, others: object, trial: int) -> tuple[np.ndarray, ...]:
+        """The indices, reports and lengths of the other trials that `verdict` was given."""
+        if isinstance(others, list):
+            others = [other for other in others if other is not mine]
+        values, lengths = curves.as_matrix(others)
+        if not isinstance(others, Mapping):
+            index = np.arange(len(values))
+            return index + (index >= trial), values, lengths
+        index = np.fromiter(others, int)
+        return index[index != trial], values[index != trial], lengths[index != trial]
 
     def _refuse_alone(self) -> None:
         """Raise if this budget serves only a sweep."""
@@ -190,7 +196,7 @@ class Base(scheme.Scheme):
             rungs.append(min(rungs[-1] * self.factor, steps))
         return rungs
 
-    def _warm_up(self, trials: int) -> None:
+    def _warm_up(self, trials: int, space: Space) -> None:
         """Compile what a sweep with so many trials in a wave will need at its rungs."""
         self._cut(np.zeros(1), np.zeros(1, int), 0, trials)
 

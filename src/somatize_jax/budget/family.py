@@ -1,6 +1,7 @@
 """The budgets' constructors."""
 
 from somatize_jax import scheme
+from somatize_jax.budget.auto import Auto
 from somatize_jax.budget.base import Base
 from somatize_jax.budget.halving import Halving
 from somatize_jax.budget.hyperband import Hyperband
@@ -15,6 +16,31 @@ class Budget(scheme.Family):
         >>> Budget.halving("min").plan(128, steps=2000)
         [[(128, 223), (42, 669), (14, 2000)]]
     """
+
+    @staticmethod
+    def auto(goal: str) -> Auto:
+        """Give up on a trial when a forecast of its final score says that it will not be the best.
+
+        The forecast is learned from the other trials' knobs and curves, so a trial that starts
+        slowly is kept where such trials end well. A trial stops when its remaining steps are less
+        likely to give a new best than as many steps on fresh trials. For the idea, see Domhan et
+        al., "Speeding up Automatic Hyperparameter Optimization of Deep Neural Networks by
+        Extrapolation of Learning Curves" (2015), and Swersky et al., arXiv 1406.3896.
+
+        Args:
+            goal: `"min"` or `"max"`.
+
+        Returns:
+            The budget.
+
+        Raises:
+            GoalError: If `goal` is neither.
+
+        Examples:
+            >>> Budget.auto("min").rungs(27)
+            [2, 3, 5, 9, 14, 18, 22, 27]
+        """
+        return Auto(Goal.read(goal))
 
     @staticmethod
     def halving(goal: str, factor: int = 3, min_steps: int | None = None) -> Halving:
@@ -109,7 +135,7 @@ class Budget(scheme.Family):
             >>> Budget.read("halving:3:min:from:1") == Budget.halving("min", min_steps=1)
             True
         """
-        return scheme.read(name, Halving, Hyperband, Pbt)
+        return scheme.read(name, Auto, Halving, Hyperband, Pbt)
 
 
 Budget.register(Base)

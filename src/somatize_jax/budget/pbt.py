@@ -40,7 +40,7 @@ class Pbt(Base):
     def _refuse_alone(self) -> NoReturn:
         raise BudgetError(f"{self} copies states between trials, which only sweep can do.")
 
-    def _warm_up(self, trials: int) -> None:
+    def _warm_up(self, trials: int, space: Space) -> None:
         """Its kernel is compiled when it is first needed, for the size of each group."""
 
     def _exploit(

@@ -49,7 +49,9 @@ class Gp(Guided):
         # A failure in a region that fails counts as the worst score. Any other says nothing.
         failures = FailureRegions.of(observations)
         fitted = seen.scored | (seen.failed & (failures.risk(cube.embed(units)) > 0.99))
-        stacked = lax.map(lambda target: fitting.fit(cube, units, target, fitted), _targets(seen))
+        stacked = lax.map(
+            lambda target: fitting.fit(cube, units, target, seen.doubts, fitted), _targets(seen)
+        )
         models = [jax.tree.map(operator.itemgetter(i), stacked) for i in range(len(seen.losses))]
         scored = seen.scored.sum(dtype=jnp.float32)
         # Where most trials fail, one score is enough to start from.
@@ -87,7 +89,7 @@ class Gp(Guided):
 def _training_set(observations: Observations) -> Observations:
     """The trials that the model sees, best first."""
     keys = observations.sort_keys()
-    latest = observations.informative & (observations.index >= observations.size - _LATEST)
+    latest = observations.ended & (observations.index >= observations.size - _LATEST)
     count = min(observations.capacity, _TRIALS)
     positions, present = observations.lowest(jnp.where(latest, -1, keys), count)
     order = lax.top_k(-jnp.where(present, keys[positions], jnp.inf), count)[1]
@@ -110,7 +112,7 @@ def _targets(seen: Observations) -> Array:
     ascending = -lax.top_k(jnp.where(above, -excess, -jnp.inf), seen.capacity)[0]
     quarter = above.sum(axis=1, keepdims=True) // 4
     quartile = jnp.take_along_axis(ascending, quarter, axis=1, mode="clip")
-    return jnp.maximum(jnp.minimum(excess / quartile, 1e20), ~comparable) * seen.informative
+    return jnp.maximum(jnp.minimum(excess / quartile, 1e20), ~comparable) * seen.ended
 
 
 def _maximize(

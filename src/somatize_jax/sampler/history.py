@@ -31,9 +31,6 @@ from somatize_jax.state import State
 HASH, STATE, STEP, VALUES = range(4)
 """The rows of a history's table. From `VALUES` on, two rows hold each knob, and then each score."""
 
-UNRANKED = 2**31 - 1
-"""The step of a pruned trial that counts only as tried, and says nothing of its point."""
-
 _CAPACITIES = (64, 128, 1024, 4096, 16384)  # few, since a sampler is compiled for each
 
 Scores = ArrayLike | Sequence[float] | Sequence[Sequence[float]]
@@ -224,7 +221,7 @@ class History:
             numbers: `[trials, knobs]`, with NaN for an inactive knob.
             scores: `[trials, objectives]`.
             states: Each trial's `State.code`.
-            steps: How many reports each had made, or `UNRANKED`.
+            steps: How many reports each had made, or `forecast_steps` if its score is a forecast.
         """
         if self._buffer is None:
             return self._with_buffer()._extended(numbers, scores, states, steps)
@@ -268,7 +265,7 @@ class History:
     def _checked(self, points: Mapping[str, Any] | Points) -> Point | Points:
         layout = self.space.layout
         if not isinstance(points, Points):
-            return _as_point(points, self.space)
+            return as_point(points, self.space)
         if points.layout != layout:
             difference = points.layout.difference(layout)
             raise HistoryError(f"these points are from another space: {difference}.")
@@ -347,6 +344,14 @@ class History:
 
 Finished = History | Iterable[Pair]
 """What a sampler can be told of the trials so far."""
+
+
+def forecast_steps(doubts: np.ndarray) -> np.ndarray:
+    """What the `STEP` row holds for completed trials whose scores are only forecasts.
+
+    It is each one's doubt as a negative float32, whose sign bit no count of steps has.
+    """
+    return np.negative(doubts, dtype=np.float32).view(np.uint32)
 
 
 def has_ended(states: Words) -> Words:
@@ -432,7 +437,8 @@ def _from_pairs(finished: Iterable[Pair], space: Space, objectives: int) -> Hist
     return History.empty(space, None, objectives)._extended(numbers, scores, states, np.array(1))
 
 
-def _as_point(values: Mapping[str, Any], space: Space) -> Point:
+def as_point(values: Mapping[str, Any], space: Space) -> Point:
+    """Some values as a point of a space, checked unless they are one already."""
     if type(values) is Point and values.layout is space.layout:
         return values
     return space.point(values)
@@ -443,7 +449,7 @@ def _read_points(points: list[Mapping[str, Any]], space: Space) -> np.ndarray:
     rows: list[list[float]] = []
     try:
         for point in points:
-            rows.append(_as_point(point, space).numbers)
+            rows.append(as_point(point, space).numbers)
     except SpaceError as error:
         raise HistoryError(f"finished[{len(rows)}] is from another space: {error}") from None
     pack = struct.Struct(f"{len(space)}d").pack  # several times quicker than `np.array(rows)`

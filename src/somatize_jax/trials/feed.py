@@ -9,17 +9,20 @@ import numpy as np
 from somatize_jax import reason
 from somatize_jax import sampler as samplers
 from somatize_jax._util import checks
+from somatize_jax.budget.forecast import rungs_for
 from somatize_jax.errors import SamplerError
 from somatize_jax.reason import Kind
-from somatize_jax.sampler.history import UNRANKED, History
+from somatize_jax.sampler.history import History, forecast_steps
 from somatize_jax.space import Point, Space
 from somatize_jax.state import State
 from somatize_jax.trials.curves import Rows
+from somatize_jax.trials.forecasts import forecasts
 from somatize_jax.trials.rules import StoppingRules
-from somatize_jax.trials.scoring import objective_scores
 from somatize_jax.trials.table import Follower, TrialTable
 
 Pairs = list[tuple[Point, Any]]
+
+_REVISED = 256
 
 
 class AnySampler(Protocol):
@@ -133,17 +136,17 @@ class _PairsFollower(Follower):
 
 
 class _HistoryFollower(Follower):
-    """The committed trials as a `History`.
+    """The committed trials as a `History`, with a forecast for the score of each pruned one.
 
-    Under Hyperband, getting far proves nothing in a bracket that starts late. So the sampler learns
-    from the highest rung that enough trials have reached, and the others count only as tried.
+    Ranking pruned trials last would teach a sampler to look for those that start fast. The first
+    trials' forecasts are made again whenever there are more trials, up to `_REVISED` of them. Each
+    later trial's is made once, from the trials before it. Either way the history depends on the
+    committed trials alone, and not on when it was asked for.
     """
 
     def __init__(self, table: TrialTable, rules: StoppingRules, capacity: int | None) -> None:
         super().__init__(table)
-        self._capacity, self._rungs = capacity, np.zeros(0, int)
-        if rules.budget and rules.steps and rules.budget.brackets(rules.steps).any():
-            self._rungs = np.array(rules.budget.rungs(rules.steps))
+        self._capacity, self._steps = capacity, rules.steps
 
     def with_running(self, rows: Rows) -> History:
         if not len(rows):
@@ -153,40 +156,55 @@ class _HistoryFollower(Follower):
         return self._history._extended(table.numbers(rows), table.scores[rows], running, steps)
 
     def _reset(self) -> None:
-        self._history, self._reached = self._empty(), np.zeros_like(self._rungs)
-
-    def _empty(self) -> History:
-        return History.empty(self.table.space, self._capacity, len(self.table.objectives.names))
+        objectives = len(self.table.objectives.names)
+        self._history = History.empty(self.table.space, self._capacity, objectives)
 
     def _extend(self, rows: Rows) -> None:
+        committed = self.table.committed
+        start = len(committed) - len(rows)
+        if start < _REVISED and len(self._pruned(committed[:start])):
+            self._reset()
+            start = 0
+        while start < len(committed):
+            if start < _REVISED:
+                seen = stop = _REVISED
+            else:  # trials share their evidence in blocks, so that a large wave takes few fits
+                block = 1 << (start.bit_length() - 4)
+                seen = start - start % block
+                stop = seen + block
+            self._append(committed[start:stop], evidence=committed[:seen])
+            start = stop
+
+    def _append(self, rows: Rows, evidence: Rows) -> None:
         table = self.table
-        if len(self._rungs):
-            rung = self._rung()
-            self._reached += (self._first_curves(rows)[1][:, None] >= self._rungs).sum(axis=0)
-            if rung != self._rung():
-                self._history, rows = self._empty(), table.committed
         scores, states, steps = table.scores[rows], table.states[rows], table.report_counts(rows)
         states[table.reasons[rows, reason.CODE] == Kind.DIVERGED.code] = State.FAILED.code
-        if len(self._rungs):
-            rung, (fold, lengths) = self._rung(), self._first_curves(rows)
-            scores = objective_scores(table, rows, fold, rung)
-            refused = (states == State.PRUNED.code) & (steps == 0)
-            shown = np.where(lengths >= rung, State.COMPLETED.code, State.PRUNED.code)
-            states = np.where((states == State.FAILED.code) | refused, State.FAILED.code, shown)
-            steps = np.full_like(steps, UNRANKED)
+        pruned = np.flatnonzero((states == State.PRUNED.code) & (steps > 0))
+        if len(pruned):
+            told, doubts = self._forecasts(rows[pruned], evidence)
+            known = ~np.isnan(told).any(axis=1)
+            at = pruned[known]
+            scores[at], states[at] = told[known], State.COMPLETED.code
+            steps[at] = forecast_steps(doubts[known])
         self._history = self._history._extended(table.numbers(rows), scores, states, steps)
 
-    def _first_curves(self, rows: Rows) -> tuple[int | None, np.ndarray]:
-        """The fold in which the budget speaks, and how many reports some trials made in it."""
-        metric = self.table.objectives.watched_name
-        folds = self.table.folds(metric)
-        if not folds:
-            return None, np.zeros_like(rows)
-        return folds[0], self.table.curves[metric, folds[0]].lengths[rows]
+    def _pruned(self, rows: Rows) -> Rows:
+        pruned = self.table.having(State.PRUNED, rows)
+        return pruned[self.table.reasons[pruned, reason.CODE] != Kind.DIVERGED.code]
 
-    def _rung(self) -> int:
-        enough = self._reached >= len(self.table.space) + 8
-        return int(self._rungs[enough].max(initial=self._rungs[0]))
+    def _forecasts(self, rows: Rows, evidence: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """The scores `[rows, objectives]` to tell, with NaN for no forecast, and their doubts."""
+        table, names = self.table, self.table.objectives.names
+        scores, doubts = np.full((len(rows), len(names)), np.nan), np.zeros(len(rows))
+        completed, pruned = table.having(State.COMPLETED, evidence), self._pruned(evidence)
+        if len(completed) and all(map(table.folds, names)):
+            for objective, name in enumerate(names):
+                column = table.curves[name, table.folds(name)[0]]
+                steps = self._steps or max(column.lengths[completed].max(), 1)
+                rungs = rungs_for(column.lengths[pruned])
+                found = forecasts(table, column, objective, rows, evidence, rungs, steps)
+                scores[:, objective], doubts = found.scores, np.maximum(doubts, found.doubts)
+        return scores, doubts
 
 
 class _GridWalk:

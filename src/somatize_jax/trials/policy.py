@@ -7,13 +7,17 @@ how trials end. The loop writes that down: a sweep in the table, and a study in 
 import numpy as np
 
 from somatize_jax import reason
+from somatize_jax.budget import Auto
 from somatize_jax.reason import Kind
 from somatize_jax.state import State
 from somatize_jax.trials.curves import Rows
+from somatize_jax.trials.forecasts import forecasts
 from somatize_jax.trials.monitor import IncrementalMonitor, Monitor, monitor
 from somatize_jax.trials.rules import StoppingRules
 from somatize_jax.trials.scoring import curve_scores
 from somatize_jax.trials.table import Endings, Fold, TrialTable
+
+_FIRST_COHORT, _COHORT_GROWTH = 8, 3
 
 
 class StoppingPolicy:
@@ -30,6 +34,22 @@ class StoppingPolicy:
     def brackets(self, rows: Rows) -> np.ndarray:
         """Each trial's bracket. Without a budget there is one."""
         return self._cycle[rows % len(self._cycle)]
+
+    def cohorts(self, wave: Rows) -> list[tuple[Rows, list[int]]]:
+        """The parts of a wave that run one after another, each with the rungs at which it is cut.
+
+        They are its brackets. A forecast needs completed trials, so under `Budget.auto` they are
+        stretches of the wave that are at most a few times as many as all the trials before them.
+        """
+        if not isinstance(self._rules.budget, Auto):
+            brackets = self.brackets(wave)
+            return [(wave[brackets == b], self.rungs(b)) for b in np.unique(brackets).tolist()]
+        cohorts = []
+        while len(wave):
+            before = wave.item(0)
+            cohort, wave = np.split(wave, [max(_FIRST_COHORT, _COHORT_GROWTH * before)])
+            cohorts.append((cohort, self._rungs if before else []))
+        return cohorts
 
     def rungs(self, bracket: int) -> list[int]:
         """The numbers of reports at which a bracket's trials are cut."""
@@ -56,11 +76,14 @@ class StoppingPolicy:
                     break
         return endings
 
-    def cut(self, rows: Rows, fold: Fold = None, room: int = 0) -> list[Endings]:
+    def cut(
+        self, rows: Rows, fold: Fold = None, room: int = 0, before: int | None = None
+    ) -> list[Endings]:
         """Those that the budget ends, of trials of one bracket that stand at the same report.
 
         With folds it speaks only in the first, since each cut keeps only a share of the trials.
-        `room` is the most trials that any rung will have, if that is known.
+        `room` is the most trials that any rung will have, if that is known. Forecasts are learned
+        from the trials that have ended, and with `before` only from those of a lower index.
         """
         table, budget, column = (
             self._table,
@@ -73,12 +96,19 @@ class StoppingPolicy:
         bracket = self.brackets(rows[:1]).item()
         if reports not in self.rungs(bracket):
             return []
-        everyone = np.arange(table.size)
-        if len(self._cycle) > 1:
-            everyone = everyone[self.brackets(everyone) == bracket]
-        field, counts = column.reaching(everyone, column.last_label(rows[0]) or 0)
-        scores = curve_scores(table, column, field, counts, table.scoring)
-        kind, verdicts = reason.unpack(budget._cut(scores, field.searchsorted(rows), reports, room))
+        if isinstance(budget, Auto):
+            ended = np.flatnonzero(table.states[:before] > State.RUNNING.code)
+            watched, steps = table.objectives.watched, self._rules.steps or reports
+            found = forecasts(table, column, watched, rows, ended, self._rungs, steps)
+            kind, verdicts = str(Kind.FORECAST), found.verdicts
+        else:
+            everyone = np.arange(table.size)
+            if len(self._cycle) > 1:
+                everyone = everyone[self.brackets(everyone) == bracket]
+            field, counts = column.reaching(everyone, column.last_label(rows[0]) or 0)
+            scores = curve_scores(table, column, field, counts, table.scoring)
+            judged = field.searchsorted(rows)
+            kind, verdicts = reason.unpack(budget._cut(scores, judged, reports, room))
         ends = np.flatnonzero(verdicts[: len(rows), reason.CODE])
         return [self._endings(rows[ends], State.PRUNED, kind, verdicts[ends])] if len(ends) else []
 

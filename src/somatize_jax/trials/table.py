@@ -230,10 +230,11 @@ class TrialTable:
         )
 
     def excerpt(self, rows: Rows) -> "TrialTable":
-        """A table of some trials' states and curves, which is all that it takes to judge them."""
+        """Some trials' points, states, scores and curves, which is enough to judge them."""
         excerpt = TrialTable(self.space, self.objectives, self.scoring, len(rows))
         excerpt.size = len(rows)
-        excerpt.states[:] = self.states[rows]
+        excerpt.states[:], excerpt.scores[:] = self.states[rows], self.scores[rows]
+        excerpt._numbers[:] = self.numbers(rows)
         excerpt.curves = {key: column.take(rows) for key, column in self.curves.items()}
         excerpt.commit(excerpt.having(State.COMPLETED))
         return excerpt

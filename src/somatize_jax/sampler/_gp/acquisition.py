@@ -28,7 +28,8 @@ def posterior(model: Model, trials: Features, known: Array) -> tuple[Array, Pred
     """
     covariance, ended = model.covariance, len(model.residuals)
     within = covariance.between(trials, trials)
-    whitener = covariance.whitener(within, known)
+    doubts = jnp.pad(model.doubts, (0, len(known) - ended))
+    whitener = covariance.whitener(within, known, doubts)
     alpha = dot(dot(whitener[:ended, :ended], model.residuals), whitener[:ended])
 
     def predict(at: Features) -> tuple[Array, Array]:

@@ -69,13 +69,14 @@ class Covariance(NamedTuple):
         """The diagonal of `between(a, a)`."""
         return self.amplitude + (a.trends**2 * self.weights).sum(axis=1)
 
-    def whitener(self, within: Array, present: Array) -> Array:
+    def whitener(self, within: Array, present: Array, doubts: Array) -> Array:
         """The inverse of the Cholesky factor of `within = between(a, a)` plus noise.
 
-        A point that is not present is independent of all the others.
+        A point that is not present is independent of all the others. `doubts` is the variance
+        that each point has beyond the noise.
         """
         eye = jnp.eye(len(within), dtype=bool)
-        noisy = jnp.where(eye, within * (1 + JITTER) + self.noise, within)
+        noisy = jnp.where(eye, within * (1 + JITTER) + (self.noise + doubts), within)
         matrix = jnp.where(present[:, None] & present, noisy, eye)
         return linalg.cholesky(matrix)[1]
 

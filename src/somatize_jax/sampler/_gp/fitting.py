@@ -60,10 +60,14 @@ class Model(NamedTuple):
     covariance: Covariance
     warp: Warp
     residuals: Array  # [trials]: the warped scores, less the prior mean
+    doubts: Array  # [trials]: the variance of a residual that is only a forecast
 
 
-def fit(cube: Cube, units: Array, excess: Array, present: Array) -> Model:
-    """The model for some trials, given how far each one's loss is above the lowest."""
+def fit(cube: Cube, units: Array, excess: Array, doubts: Array, present: Array) -> Model:
+    """The model for some trials, given how far each one's loss is above the lowest.
+
+    The `doubts` are standard deviations of `log(1 + excess)`.
+    """
     features, columns = featurize(cube, units)
     mean, unravel = _flat(MEAN, cube.knobs)
     spread, _ = _flat(SPREAD, cube.knobs)
@@ -72,7 +76,8 @@ def fit(cube: Cube, units: Array, excess: Array, present: Array) -> Model:
         """The model at `z` deviations from the prior's mean, and its warp's log Jacobian."""
         logs = unravel(mean + spread * z)
         warp, residuals, log_jacobian = _warp(logs.knee, excess, present)
-        return Model(_covariance(cube, columns, logs), warp, residuals), log_jacobian
+        deviations = doubts * (1 + excess) / (warp.knee + excess) / jnp.maximum(warp.spread, 0.01)
+        return Model(_covariance(cube, columns, logs), warp, residuals, deviations**2), log_jacobian
 
     def adam(step: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, first, second = carry
@@ -121,7 +126,7 @@ def _warp(log_knee: Array, excess: Array, present: Array) -> tuple[Warp, Array, 
 def _gradient(model: Model, at: Features, present: Array) -> Model:
     """Of the negative log likelihood. By hand, it needs fewer products than by autodiff."""
     covariance = model.covariance
-    whitener = covariance.whitener(covariance.between(at, at), present) * present
+    whitener = covariance.whitener(covariance.between(at, at), present, model.doubts) * present
     alpha = dot(dot(whitener, model.residuals), whitener)
     by_entry = (dot(whitener.T, whitener) - alpha[:, None] * alpha) / 2
     distance = covariance.distance(at, at)
@@ -133,4 +138,4 @@ def _gradient(model: Model, at: Features, present: Array) -> Model:
         amplitude=(by_entry * matern(distance)).sum(),
         noise=jnp.trace(by_entry),
     )
-    return Model(by_setting, jax.tree.map(jnp.zeros_like, model.warp), alpha)
+    return Model(by_setting, jax.tree.map(jnp.zeros_like, model.warp), alpha, jnp.diag(by_entry))

@@ -63,7 +63,7 @@ class FailureRegions(NamedTuple):
 
         @jax.jit  # so that it is traced once
         def learn() -> FailureRegions:
-            positions, present = observations.latest(observations.informative, _WINDOW)
+            positions, present = observations.latest(observations.ended, _WINDOW)
             failed = present & observations.failed[positions]
             points = observations.cube.embed(observations.units(positions))
             trials = _Trials(points, failed, present & ~failed)

@@ -11,7 +11,7 @@ from jax.typing import ArrayLike, DTypeLike
 from somatize_jax._jax import arrays
 from somatize_jax.goal import Goals
 from somatize_jax.sampler._model.cube import Cube
-from somatize_jax.sampler.history import HASH, STATE, STEP, UNRANKED, VALUES, has_ended
+from somatize_jax.sampler.history import HASH, STATE, STEP, VALUES, has_ended
 from somatize_jax.state import State
 
 PRUNED, FAILED = 1e30, 1e32
@@ -32,8 +32,9 @@ class Observations:
 
     Attributes:
         losses: float64 `[objectives, capacity]`, in which lower is better.
-        informative: The ended trials that say something of their point. Each of them is either
-            `scored` or `failed`.
+        doubts: For a score that is a forecast, the standard deviation of the logarithm of how far
+            it is behind the best. For any other, 0.
+        ended: The trials that are over. Each of them is either `scored` or `failed`.
         numeric: The trials whose scores are numbers, which may be infinite.
         scored: The trials that can be ranked. Each of them is either `completed` or `pruned`.
         failed: The trials that raised, were pruned before any report, or whose loss is NaN or
@@ -49,6 +50,8 @@ class Observations:
         self._goal = goal
         self._steps = table[STEP]
         self.index = jnp.arange(self.capacity, dtype=jnp.int32)
+        negated = lax.bitcast_convert_type(table[STEP], jnp.float32)  # see `forecast_steps`
+        self.doubts = jnp.where(negated < 0, -negated, 0)
         self.hashes = table[HASH]
         signs = jnp.reshape(jnp.asarray(goal), (-1, 1))
         self.losses = _as_float64(table[VALUES + 2 * cube.knobs :]) * signs
@@ -58,11 +61,10 @@ class Observations:
         self.tried = state != State.PENDING.code
         self.running = state == State.RUNNING.code
         self.ended = has_ended(state)
-        self.informative = self.ended & ~(pruned & (self._steps == UNRANKED))
-        reported = completed | (pruned & self.informative & (self._steps > 0))
+        reported = completed | (pruned & (self._steps > 0))
         self.numeric = reported & ~jnp.isnan(self.losses).any(axis=0)
         self.scored = self.numeric & (self.losses < jnp.inf).all(axis=0)
-        self.failed = self.informative & ~self.scored
+        self.failed = self.ended & ~self.scored
         self.completed = self.scored & completed
         self.pruned = self.scored & pruned
 
@@ -87,7 +89,7 @@ class Observations:
         """A float32 to sort trials by: the completed, then the pruned, then the failed.
 
         Among the pruned, getting further beats any score, so that scores from different steps are
-        never compared. A trial that is not informative has the key infinity.
+        never compared. A trial that has not ended has the key infinity.
         """
         excess = self.excess[0] if len(self.losses) == 1 else self._behind_front()
         # A float's bits, read as an int, keep its order and make it a fraction.
@@ -97,7 +99,7 @@ class Observations:
         return jnp.where(self.scored, keys, jnp.where(self.failed, FAILED, jnp.inf))
 
     def order(self) -> Array:
-        """The positions of the trials from best to worst, and then of the uninformative."""
+        """The positions of the trials from best to worst, and then of those that have not ended."""
         keys = jnp.where(self.tried, jnp.minimum(self.sort_keys(), 2 * FAILED), jnp.inf)
         return lax.top_k(-keys, self.capacity)[1]
 
