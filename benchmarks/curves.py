@@ -21,7 +21,7 @@ from typing import NamedTuple
 import numpy as np
 
 from benchmarks.timing import header, line
-from somatize_jax import Budget, Pruned, Pruner, Sampler, Space, Study, Training, sweep
+from somatize_jax import Budget, Pruner, Sampler, Space, Study, Training, sweep
 
 TUNING, HELD_OUT = ["digits_sgd", "diabetes_adam", "cartpole"], ["friedman_cosine", "chars_mlp"]
 TRAININGS = [10, 20, 33, 50, 100]
@@ -98,14 +98,15 @@ def study(sampler, task, seed, reports, **ending):
     while reports > 0:
         trial = search.ask()
         point, made = tuple(trial.params.values()), 0
-        with contextlib.suppress(Pruned):
+        with trial:
             for loss in task.curves[point].tolist():
                 made += 1
                 if ending:
                     trial.report_metric("score", loss)
                 if np.isnan(loss):
                     break
-            search.tell(trial, loss)
+            if not ending:
+                trial.report_metric("score", loss)
         reports -= made
         yield point, made
 

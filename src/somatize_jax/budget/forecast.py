@@ -39,7 +39,6 @@ INDEX, LENGTH, FINAL, LATEST, MARKED = range(5)
 _ASKED = 128  # trials to a call on the host, so that one compilation serves every call
 _MARKS = np.linspace(0.5, 1, 8)  # the reports that are read at a rung, as shares of it
 _FAR = 30.0  # the bound on a warped score
-_KAP = 1
 _STARTUP = 3  # completed trials, before any is cut
 _FIRST_AUDIT = 16
 _PESSIMISM = 0.5  # in standard deviations, of the score that a sampler is told
@@ -84,6 +83,12 @@ class Forecasts(NamedTuple):
     verdicts: Any  # `Verdicts` in a kernel, and rows of `reason.FIELDS` on the host
     scores: Any  # what to tell a sampler, or NaN if there is no forecast
     doubts: Any  # the standard deviation of the warped forecast
+
+
+class _Belief(NamedTuple):
+    mean: Array  # of each trial's warped final score
+    variance: Array
+    blind_chance: Array  # at its rung
 
 
 def priorities(losses: Any, completed: Any, lengths: Any, first_rung: Any, xp: Any) -> Any:
@@ -151,28 +156,33 @@ def forecast(setting: Setting, known: Array, asked: Array) -> Forecasts:
     reached = (lengths[:, None] >= setting.rungs).sum(axis=1, dtype=jnp.int32) - 1
     stage = jnp.where(completed | ~jnp.isfinite(latest), -1, reached)  # where each is forecast
 
-    def at_rung(rung: Array, belief: tuple[Array, Array]) -> tuple[Array, Array]:
+    def at_rung(rung: Array, belief: _Belief) -> _Belief:
         teaches = jnp.where(completed, reached >= rung, stage > rung)[:count]
-        targets, noise = (part[:count] for part in belief)
-        found = _regress(positions, shapes[rung], horizons[rung], teaches, targets, noise)
+        targets, noise = belief.mean[:count], belief.variance[:count]
+        mean, variance = _regress(positions, shapes[rung], horizons[rung], teaches, targets, noise)
+        found = _Belief(mean, variance, _blind_chance(teaches, targets, noise))
         return jax.tree.map(lambda new, old: jnp.where(stage == rung, new, old), found, belief)
 
     def highest_below(rung: Array) -> Array:
         return jnp.where(stage < rung, stage, -1).max()
 
     lowest = jnp.where(~is_known & (stage >= 0), stage, RUNGS).min()
-    start = jnp.where(completed, warp(finals - best), 0), jnp.zeros(len(rows), jnp.float32)
-    _, (mean, variance) = lax.while_loop(
+    zeros = jnp.zeros(len(rows), jnp.float32)
+    start = _Belief(jnp.where(completed, warp(finals - best), 0), zeros, zeros)
+    _, belief = lax.while_loop(
         lambda carry: carry[0] >= lowest,
         lambda carry: (highest_below(carry[0]), at_rung(*carry)),
         (highest_below(jnp.int32(RUNGS)), start),
     )
 
-    mean, doubt, stage, lengths, latest, indices = (
-        column[count:] for column in (mean, jnp.sqrt(variance), stage, lengths, latest, indices)
+    mean, variance, blind, stage, lengths, latest, indices = (
+        column[count:] for column in (*belief, stage, lengths, latest, indices)
     )
-    ready = (stage >= 0) & completed.any() & jnp.isfinite(knee)
-    hopeless = _is_hopeless(setting, mean, doubt * (1 + _SELECTION * horizons[stage]), lengths)
+    doubt, ready = jnp.sqrt(variance), (stage >= 0) & completed.any() & jnp.isfinite(knee)
+    # After n trials' worth of steps, another's worth gives a new best about once in n times.
+    fresh = jnp.minimum(1 / (setting.spent + 4), blind)
+    chance = _chance(mean, doubt * (1 + _SELECTION * horizons[stage]))
+    hopeless = chance < fresh * (1 - lengths / setting.steps)
     at_a_rung = (lengths == setting.rungs[stage]) & (lengths < setting.steps)
     audited = (indices >= _FIRST_AUDIT) & (jnp.round(jnp.sqrt(indices)) ** 2 == indices)
     cut = ready & hopeless & at_a_rung & ~audited & (completed.sum() >= _STARTUP)
@@ -191,13 +201,19 @@ def forecast(setting: Setting, known: Array, asked: Array) -> Forecasts:
     )
 
 
-def _is_hopeless(setting: Setting, mean: Array, doubt: Array, lengths: Array) -> Array:
-    """Whether a step buys less chance of a new best than it would on a fresh trial.
+def _chance(mean: Array, doubt: Array) -> Array:
+    """That of a warped score below 0. The error is logistic, for its heavier tails."""
+    return jax.nn.sigmoid(-mean / (0.55 * doubt))
 
-    After `n` trials' worth of steps, another trial's worth sets a record about once in `n` times.
+
+def _blind_chance(teaches: Array, targets: Array, noise: Array) -> Array:
+    """The chance of a new best for a trial of which nothing is known.
+
+    A curve that says nothing leaves its trial this chance, and so is no reason to stop it.
     """
-    chance = jax.nn.sigmoid(-mean / (0.55 * doubt))  # a logistic error, for its heavier tails
-    return chance < _KAP * (1 - lengths / setting.steps) / (setting.spent + 4)
+    weights = teaches / jnp.maximum(teaches.sum(dtype=jnp.float32), 1)
+    mean = dot(weights, targets)
+    return _chance(mean, jnp.sqrt(dot(weights, (targets - mean) ** 2 + noise)))
 
 
 def _regress(
