@@ -13,6 +13,7 @@ neither the import nor an answer:
 | `set_mesh` | the kernel runs on the caller's mesh |
 | the setting `jax_default_device` | `by_platform` traces both routes |
 | XLA's options | its defaults |
+| rules for lowering | a sweep's convolutions are XLA's own |
 | the registry of caches | only its bound limits a cache |
 | compilation events | a forked child is refused only if a kernel ran before the fork |
 """
@@ -238,6 +239,16 @@ _nothing = jax.jit(lambda: None)
 _GPU_QUICK: Options = {"xla_gpu_autotune_level": 0, "xla_gpu_enable_triton_gemm": False}
 
 
+def lower_with(traced: Any, substitutes: dict[Any, Callable[..., Any]]) -> Any:
+    """Lower a traced function, with some primitives computed by the functions that they map to."""
+    if substitutes:
+        with contextlib.suppress(Exception):
+            mlir = _find("jax.interpreters.mlir")
+            rules = tuple((each, mlir.lower_fun(f, False)) for each, f in substitutes.items())
+            return traced.lower(_private_parameters=mlir.LoweringParameters(rules))
+    return traced.lower()
+
+
 def compile_for(lowered: Any, effort: Effort, platform: str) -> Any:
     """Compile a program with the options that suit an effort on a platform, or else with none."""
     if platform == "cpu":
@@ -250,6 +261,11 @@ def compile_for(lowered: Any, effort: Effort, platform: str) -> Any:
             if "option" not in str(error):
                 raise
     return lowered.compile()
+
+
+def configuration() -> str:
+    """JAX's settings on this thread, some of which change how a traced function is compiled."""
+    return repr(jax.config.values)
 
 
 def debugs_nans() -> bool:

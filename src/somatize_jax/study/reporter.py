@@ -5,18 +5,20 @@ A reporter is all that a trial needs of its study, and it can be sent to an exec
 
 import dataclasses
 import functools
+import math
 import os
 import pathlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from somatize_jax import reason
+from somatize_jax._util import checks
 from somatize_jax._util import scores as score_reading
 from somatize_jax._util.waiting import LOG
 from somatize_jax.errors import ScoreError, StudyError
-from somatize_jax.space import Space
+from somatize_jax.space import Point, Space
 from somatize_jax.state import STATES, State
 from somatize_jax.store.journal import FileJournal, Journal
 from somatize_jax.store.state import Entry, end_entry, for_json
@@ -58,6 +60,7 @@ class TrialReporter:
         self.rules, self.journal, self._table = rules, journal, journal.table
         self._policy = StoppingPolicy(rules, journal.table)
         self._token = os.urandom(8)  # tells this study from a later one in the same folder
+        self._heard_watched = False
 
     def record(self, row: int, report: Report) -> int:
         """Append a report, and return its label."""
@@ -67,23 +70,24 @@ class TrialReporter:
         entry: Entry = {"do": "report", "trial": row, "metric": metric}
         if fold is not None:
             entry["fold"] = fold
-        if label is None:
-            label = 0 if last is None or inherited else last + 1
-            kept = 0 if inherited else None
+        kept = None  # how many of the curve's reports stay, if not all
+        if label is None and inherited:
+            label = kept = 0
+        elif label is None:
+            label = 0 if last is None else last + 1
         elif last is not None and label <= last:
             kept = column.count_up_to(np.array([row]), label - 1).item()
-            if not kept and not inherited:
+            goes_back_to_a_report = kept > 0 and column.label_at(row, np.array(kept)) == label
+            if not inherited and not goes_back_to_a_report:
                 raise UsageError(
                     f"{metric!r} was reported at step {label} after step {last}, which would erase "
-                    "all of its reports. If the steps start again in each fold, pass fold= to "
+                    "its reports. If the steps start again in each fold, pass fold= to "
                     "report_metric. Otherwise give each report a later step."
                 )
-        else:
-            kept = None
         if kept is not None:
             entry["keep"] = kept
-        if kept == 0 and column is self._table.first_curve(row):
-            entry["restart"] = True  # so this attempt resumes nothing
+        if self._restarts(row, report, kept):
+            entry["restart"] = True
         if inherited or kept is not None:
             self._policy.forget(row, fold)
         self.journal.append(entry | {"step": label, "value": for_json([value])[0]})
@@ -139,22 +143,37 @@ class TrialReporter:
         def excerpt() -> tuple[Callable[[], TrialReporter], int]:
             rows = np.arange(self._table.size) if rules.budget or rules.compares else [index]
             row, attempt = min(index, len(rows) - 1), journal.state.attempts[index]
-            return functools.partial(
-                _copy, rules, self._table.excerpt(np.array(rows)), row, attempt
-            ), row
+            table = self._table.excerpt(np.array(rows))
+            return functools.partial(_copy, rules, table, row, attempt), row
 
         return journal.read(excerpt)
+
+    def _restarts(self, row: int, report: Report, kept: int | None) -> bool:
+        """Whether a report shows that this attempt resumes nothing of the earlier ones."""
+        table = self._table
+        if self.journal.state.attempts[row] == 1 or report.metric != table.objectives.watched_name:
+            return False
+        if kept == 0:
+            return table.curve(report.metric, report.fold) is table.first_curve(row)
+        had = [
+            fold for fold in table.folds(report.metric) if table.curve(report.metric, fold).has(row)
+        ]
+        return report.fold is not None and had == [None]  # the code has taken to folds since
 
     def _only_inherited(self, row: int) -> bool:
         columns = [column for column in self._table.curves.values() if column.lengths[row]]
         return bool(columns) and all(column.inherited[row] for column in columns)
 
     def _unwatched(self, row: int, outcome: Outcome) -> UsageError | None:
-        """The error for a study whose schemes wait for a metric that no trial reports."""
+        """The error for a study whose schemes wait for a metric that this worker never reports."""
         rules, watched = self.rules, self.rules.objectives.watched_name
-        if not rules.ends_early or outcome.state is not State.COMPLETED or not outcome.returned:
+        if not rules.ends_early or self._heard_watched:
             return None
-        if self._table.folds(watched) or not (reported := _reported(self._table, row)):
+        reported = _reported(self._table, row)
+        self._heard_watched = watched in reported
+        if self._heard_watched or not reported:
+            return None
+        if outcome.state is not State.COMPLETED or not outcome.returned:
             return None
         return UsageError(
             f"{(*rules.judges, rules.budget)[0]} watches {watched!r}, but the trial "
@@ -176,19 +195,22 @@ def conclude(
         reported, fold_scores = trial_scores(table, row)
     each = [returned.get(name, score) for name, score in zip(names, reported, strict=True)]
     scores = [score for score in each if score is not None]
-    endings = plain_endings(np.array([row]), outcome.state)
-    if why := outcome.why:
-        endings.reasons[0] = table.kind_code(why.kind), why.step, why.value, why.bar or 0, why.count
-    if len(scores) == len(names):
-        endings = unless_diverged(table, endings, np.array([scores]))
-    elif outcome.state is State.COMPLETED:
+    scored = len(scores) == len(names)
+    if not scored and outcome.state is State.COMPLETED:
         raise UsageError(
             f"the trial ended without a score for {names[each.index(None)]!r}; "
             f"it reported {_reported(table, row)}. "
             "Return the score, tell it, or pass it to report_metric."
         )
-    state, whole = STATES[endings.states[0]], scores if len(scores) == len(names) else None
-    entry = end_entry(table, row, state, seconds, whole, endings.reasons[0])
+    state, why = outcome.state, None
+    if given := outcome.why:
+        code = table.kind_code(given.kind)
+        why = np.array([code, given.step, given.value, given.bar or 0, given.count])
+    if scored and not all(map(math.isfinite, scores)):
+        ending = unless_diverged(table, plain_endings(np.array([row]), state), np.array([scores]))
+        if ending.states[0] != state.code:
+            state, why = STATES[ending.states[0]], ending.reasons[0]
+    entry = end_entry(table, row, state, seconds, scores if scored else None, why)
     if fold_scores:
         entry["fold_scores"] = for_json(fold_scores)
     if outcome.message:
@@ -196,6 +218,36 @@ def conclude(
     if outcome.error is not None:
         entry["error"] = outcome.error
     return entry
+
+
+def added_entry(
+    rules: StoppingRules,
+    space: Space,
+    point: Point,
+    outcome: Outcome,
+    metrics: Mapping[str, Sequence[float] | Mapping[int, float]],
+    seconds: float,
+) -> Entry:
+    """The entry that ends a trial which was run elsewhere. It holds the trial's reports too."""
+    alone, returned = rules.new_table(space, 1), outcome.returned or {}
+    alone.append_one(point)
+    extras = {name: [x] for name, x in returned.items() if name not in rules.objectives.names}
+    entry: Entry = {"metrics": {}}
+    for metric, reports in {**extras, **metrics}.items():
+        labels = None
+        if isinstance(reports, Mapping):
+            by_label = {read_label(step): value for step, value in reports.items()}
+            labels = entry.setdefault("steps", {})[metric] = sorted(by_label)
+            reports = [by_label[label] for label in labels]
+        values = score_reading.curve(reports).tolist()
+        alone.curve(metric).assign(0, values, labels or None)
+        entry["metrics"][metric] = for_json(values)
+    return conclude(alone, 0, outcome, seconds) | entry
+
+
+def read_label(step: object) -> int:
+    """The `step` of a report, which JSON must hold exactly."""
+    return checks.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
 
 
 def read_returned(objectives: Objectives, value: Any) -> dict[str, float] | None:
