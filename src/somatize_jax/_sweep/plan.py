@@ -15,7 +15,7 @@ from somatize_jax._sweep.groups import Groups
 from somatize_jax._sweep.inputs import Inputs
 from somatize_jax._sweep.training import Training
 from somatize_jax._util import checks
-from somatize_jax.budget import Pbt
+from somatize_jax.budget import Auto, Pbt
 from somatize_jax.errors import SweepError
 from somatize_jax.goal import agree
 from somatize_jax.pruner.curves import Scoring
@@ -126,6 +126,8 @@ class Plan:
     def _wave_size(self, before: int) -> int:
         if self.wave:
             return self.wave
+        if self.guided and isinstance(self.rules.budget, Auto):  # it is there to save steps
+            return max(3, before // 8)
         return max(8, before // 4) if self.guided or self.rules.compares else self.n_trials
 
 
