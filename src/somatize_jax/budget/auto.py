@@ -184,6 +184,9 @@ class Auto(Base):
             scores: Not read.
             reached: Not read.
 
+        Returns:
+            Never.
+
         Raises:
             BudgetError: Always. Call `judge` with the curves.
 

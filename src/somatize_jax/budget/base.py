@@ -73,6 +73,8 @@ class Base(scheme.Scheme):
     def plan(self, n_trials: int, steps: int) -> list[list[tuple[int, int]]]:
         """Work out how many trials reach each rung, if none diverges.
 
+        `Budget.auto` cannot know beforehand, and gives the most that may: all of them.
+
         Args:
             n_trials: How many trials start.
             steps: How many steps a whole trial has.
@@ -169,7 +171,9 @@ class Base(scheme.Scheme):
         return unpack_reason(self._cut(scoring.of(field, self.goal)[order], position, rung))
 
     @staticmethod
-    def _others(mine: object, others: object, trial: int) -> tuple[np.ndarray, ...]:
+    def _others(
+        mine: object, others: object, trial: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The indices, reports and lengths of the other trials that `verdict` was given."""
         if isinstance(others, list):
             others = [other for other in others if other is not mine]

@@ -45,10 +45,12 @@ _PESSIMISM = 0.5  # in standard deviations, of the score that a sampler is told
 
 # The prior, fitted by likelihood to the tuning tables of benchmarks/curves.py.
 _MOMENTUM, _REVERSION, _DRIFT = 0.84, 0.33, 0.12  # of the mean, for each e-fold of steps to come
-_TRENDS = np.float32([0.16, 0.24, 0.62, 0.57])  # the variances of: 1, level, slope, jump
+_TRENDS = np.array([0.16, 0.24, 0.62, 0.57], np.float32)  # the variances of: 1, level, slope, jump
 _KNOB_TREND, _SHAPE, _LOCAL, _NOISE = 0.09, 0.19, 0.29, 0.07  # variances too
-_SHAPE_STRETCH, _KNOB_STRETCH = np.float32([0.7, 1.58]), 1.57
-_UNREST = np.float32([0.19, 3.1, 1.9])  # how the variance grows with: level, slope, roughness
+_SHAPE_STRETCH, _KNOB_STRETCH = np.array([0.7, 1.58], np.float32), 1.57
+_UNREST = np.array(
+    [0.19, 3.1, 1.9], np.float32
+)  # how the variance grows with: level, slope, roughness
 _HORIZON, _PRIOR_TRIALS = 1.8, 1.8
 _SELECTION = 0.4  # those that were cut early are unlike those that finish, so doubt more for them
 
@@ -232,7 +234,9 @@ def _regress(
 
     trends = jnp.stack([jnp.ones_like(level), level, slope, level - recent], axis=1)
     trends = jnp.hstack([trends * _TRENDS**0.5, positions * _KNOB_TREND**0.5])
-    unrest = jnp.sqrt(1 + dot(jnp.stack([level, slope, roughness], axis=1) ** 2, _UNREST))
+    unrest = jnp.sqrt(
+        1 + dot(jnp.stack([level, slope, roughness], axis=1) ** 2, jnp.asarray(_UNREST))
+    )
     by_shape = _squared_distances(jnp.stack([level, slope], axis=1) * _SHAPE_STRETCH, count)
     by_both = by_shape + _KNOB_STRETCH * _squared_distances(positions, count)
     across = (  # [known, trials]

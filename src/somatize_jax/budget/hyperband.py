@@ -22,7 +22,22 @@ class Hyperband(Base):
     min_steps: int | None = scheme.count(1, default=None)
 
     def brackets(self, steps: int) -> np.ndarray:
-        """Each bracket's slots, shuffled, so that any number of trials gets a fair mix."""
+        """Each bracket's slots, shuffled, so that any number of trials gets a fair mix.
+
+        Args:
+            steps: How many steps a whole trial has.
+
+        Returns:
+            A cycle: trial `t` is in bracket `cycle[t % len(cycle)]`.
+
+        Raises:
+            BudgetError: If the cycle would be longer than any search.
+
+        Examples:
+            >>> from somatize_jax import Budget
+            >>> len(Budget.hyperband("min").brackets(90))
+            17
+        """
         return _cycle(len(self.rungs(steps)), self.factor)
 
 
