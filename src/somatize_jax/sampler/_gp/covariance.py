@@ -76,7 +76,7 @@ class Covariance(NamedTuple):
         that each point has beyond the noise.
         """
         eye = jnp.eye(len(within), dtype=bool)
-        noisy = jnp.where(eye, within * (1 + JITTER) + (self.noise + doubts), within)
+        noisy = jnp.where(eye, within * (1 + JITTER) + self.noise, within) + jnp.diag(doubts)
         matrix = jnp.where(present[:, None] & present, noisy, eye)
         return linalg.cholesky(matrix)[1]
 

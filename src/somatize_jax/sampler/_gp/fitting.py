@@ -71,13 +71,16 @@ def fit(cube: Cube, units: Array, excess: Array, doubts: Array, present: Array) 
     features, columns = featurize(cube, units)
     mean, unravel = _flat(MEAN, cube.knobs)
     spread, _ = _flat(SPREAD, cube.knobs)
+    usual, _, _ = _warp(jnp.float32(MEAN.knee), excess, present)
+    variances = (
+        doubts * (1 + excess) / (usual.knee + excess) / jnp.maximum(usual.spread, 0.01)
+    ) ** 2
 
     def model(z: Array) -> tuple[Model, Array]:
         """The model at `z` deviations from the prior's mean, and its warp's log Jacobian."""
         logs = unravel(mean + spread * z)
         warp, residuals, log_jacobian = _warp(logs.knee, excess, present)
-        deviations = doubts * (1 + excess) / (warp.knee + excess) / jnp.maximum(warp.spread, 0.01)
-        return Model(_covariance(cube, columns, logs), warp, residuals, deviations**2), log_jacobian
+        return Model(_covariance(cube, columns, logs), warp, residuals, variances), log_jacobian
 
     def adam(step: Array, carry: tuple[Array, Array, Array]) -> tuple[Array, Array, Array]:
         z, first, second = carry
@@ -138,4 +141,4 @@ def _gradient(model: Model, at: Features, present: Array) -> Model:
         amplitude=(by_entry * matern(distance)).sum(),
         noise=jnp.trace(by_entry),
     )
-    return Model(by_setting, jax.tree.map(jnp.zeros_like, model.warp), alpha, jnp.diag(by_entry))
+    return Model(by_setting, jax.tree.map(jnp.zeros_like, model.warp), alpha, jnp.zeros_like(alpha))
