@@ -7,7 +7,6 @@ import pytest
 from somatize_jax import (
     Budget,
     GoalError,
-    History,
     Pruner,
     ResultsError,
     Sampler,
@@ -26,10 +25,12 @@ FALLING = Training(
 @pytest.mark.parametrize("sampler", [Sampler.tpe("min", startup=4), Sampler.cmaes("min")], ids=str)
 def test_waves_of_one_ask_what_the_hand_written_loop_asks(sampler):
     results = sweep(FALLING, PLANE, sampler, 30, budget=Budget.halving("min"), wave=1)
-    history = History.empty(PLANE)
+    points, curves = [], []
     for trial in results.trials:
+        history = Budget.auto("min").history(PLANE, points, curves, steps=9)
         assert trial.params == sampler.ask(PLANE, trial.index, history)
-        history = history.add(trial.params, trial.score, trial.state, len(trial.metrics["score"]))
+        points.append(trial.params)
+        curves.append(trial.metrics["score"])
     assert len(results.counts()) == 2
 
 

@@ -195,10 +195,10 @@ def forecast(setting: Setting, known: Array, asked: Array) -> Forecasts:
     bar = loss(setting.goal, best)
     verdicts = Verdicts.of(Kind.FORECAST, cut, lengths, score(mean), bar, completed.sum())
     diverged = (lengths > 0) & ~(latest < jnp.inf)
-    # Only a completed trial may lead. A loss that has blown up is surely bad, and how bad would
-    # only stretch the sampler's scale.
+    # No forecast is told as nearer the best than its doubt, or a sampler that only ranks would
+    # chase wild guesses. A loss that has blown up is bad, and how bad would only stretch a scale.
     ceiling = jnp.max(start.mean, initial=3) + 2
-    told = score(jnp.clip(mean + _PESSIMISM * doubt, 0.02, ceiling))
+    told = score(jnp.clip(mean + _PESSIMISM * doubt, doubt + 0.02, ceiling))
     doubt = (jnp.minimum(mean + doubt, ceiling) - jnp.minimum(mean - doubt, ceiling)) / 2
     return Forecasts(
         verdicts._unless_diverged(diverged, loss(setting.goal, latest)),
