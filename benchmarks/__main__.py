@@ -22,6 +22,7 @@ SUITES = [
     "fronts",
     "evolution",
     "hyperband",
+    "curves",
     "records",
     "studies",
     "reports",

@@ -79,6 +79,18 @@ def promoted(budget, scores):
     return [not budget.verdict(others[i], others, trial=i, steps=50) for i in others]
 
 
+def ending_curves(variant):
+    """Six completed trials, and four at a rung of which two are hopeless under either goal."""
+    levels = np.append(np.random.default_rng(variant).random(6), [9, -9, 8, -8])
+    return Curves(levels[:, None] + np.linspace(0.1, 0, 9), [9] * 6 + [6] * 4)
+
+
+def forecast_verdicts(budget, curves):
+    lengths = curves.lengths.tolist()
+    others = {i: curve[: lengths[i]] for i, curve in enumerate(listed(curves))}
+    return [bool(budget.verdict(others[i], others, trial=i, steps=9)) for i in others]
+
+
 SAMPLER = Family(
     Sampler,
     lambda variant: (space(variant), np.uint32(7 + 1000 * variant)),
@@ -115,6 +127,14 @@ BUDGET = Family(
     lambda variant: (np.random.default_rng(variant).integers(6, size=20).astype(np.float32),),
     lambda budget, scores: budget.promote(scores),
     promoted,
+    lambda mask: mask.tolist(),
+)
+
+FORECASTING = Family(
+    Budget,
+    lambda variant: (ending_curves(variant),),
+    lambda budget, curves: budget.judge(curves).pruned,
+    forecast_verdicts,
     lambda mask: mask.tolist(),
 )
 
@@ -164,6 +184,7 @@ ROWS = [
     Row(PRUNER, "patience:3:delta:0:min", lambda v: Pruner.patience(3 - v, goal(v), v / 10)),
     Row(BUDGET, "halving:3:min:from:1", lambda v: Budget.halving(goal(v), 3 + v, 1 + v)),
     Row(BUDGET, "hyperband:3:min:from:1", lambda v: Budget.hyperband(goal(v), 3 + v, 1 + v)),
+    Row(FORECASTING, "auto:min", lambda v: Budget.auto(goal(v))),
 ]
 
 
@@ -175,7 +196,7 @@ def digests():
     """A hash of each scheme's answers, to the bit, and of a few thousand points of each sampler."""
     found = {}
     for row in ROWS:
-        if row.family in (GUIDED, SEVERAL):  # these repeat on one machine only
+        if row.family in (GUIDED, SEVERAL, FORECASTING):  # these repeat on one machine only
             continue
         answers = [answer(row, variant) for variant in range(3)]
         if row.family is SAMPLER:
