@@ -88,13 +88,6 @@ def kernel(
     return lambda function: Kernel(function, static, effort)
 
 
-def bound(
-    kernel: Kernel[..., R], *fixed: object, like: np.ndarray, effort: runtime.Effort
-) -> Callable[[np.ndarray], R]:
-    """`kernel.on_host` at another effort, with all but its last argument, an array, given."""
-    return functools.partial(kernel._on_host, effort, *fixed)
-
-
 def traced(*trees: object) -> bool:
     """Whether any value in `trees` is known only to a trace."""
     return any(runtime.is_tracer(leaf) for leaf in jax.tree.leaves(trees))

@@ -130,11 +130,6 @@ def watched(function: Callable[[], T], *inputs: object) -> T:
     return _FORKS.run_watched(finish)
 
 
-def placed(value: T) -> T:
-    """`value` itself: keeping a copy on the device saves no time that can be measured."""
-    return value
-
-
 def by_platform(*args: object, cpu: Callable[..., T], default: Callable[..., T]) -> T:
     """`lax.platform_dependent`, less the time to trace both routes if the CPU has been chosen."""
     chosen = getattr(jax.config, "jax_default_device", None)

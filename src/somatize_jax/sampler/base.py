@@ -5,7 +5,7 @@ A sampler implements `_propose`, which runs inside a kernel. Every way of asking
 
 import functools
 import math
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, ClassVar, TypeVar
 
 import jax
@@ -257,10 +257,5 @@ def _page(sampler: Base, space: Space, page: int) -> np.ndarray:
     The key holds all that a page depends on: samplers compare by their type and their fields.
     """
     index = np.arange(page * _PAGE, (page + 1) * _PAGE, dtype=np.uint32)
-    return np.frombuffer(_page_kernel(sampler, space)(index)).reshape(_PAGE, -1)
-
-
-@functools.lru_cache(16)
-def _page_kernel(sampler: Base, space: Space) -> Callable[[np.ndarray], Any]:
-    fixed = runtime.placed((sampler, space))
-    return x64.bound(draw_numbers, *fixed, like=np.zeros(_PAGE, np.uint32), effort=sampler._effort)
+    pairs = draw_numbers._on_host(sampler._effort, sampler, space, index)
+    return x64.from_pairs(pairs)

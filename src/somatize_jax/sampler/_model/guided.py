@@ -15,7 +15,7 @@ from jax import Array, lax
 from jax.typing import ArrayLike
 
 from somatize_jax import limits, splitmix, x64
-from somatize_jax._jax import arrays, runtime
+from somatize_jax._jax import arrays
 from somatize_jax._random.rng import Rng
 from somatize_jax.goal import Goals
 from somatize_jax.sampler import base
@@ -94,7 +94,6 @@ class Guided(base.Base):
             history = history._with_buffer()
         sampler = self._delegate(history)
         state = sampler._state(history)
-        sampler, space = runtime.placed((sampler, space))
         return history._lend(
             space,
             sampler._min_capacity,
@@ -132,11 +131,22 @@ class Guided(base.Base):
 
             rng = self._rng(PROPOSAL_WORD, trial)
             candidates, merits = propose(Request(trial, rng, running, is_tried))
+            candidates, merits = _with_defaults(cube, trial, candidates, merits)
             best = _best_untried(candidates, merits, is_tried)
             return _any_untried(cube, rng, is_tried, best) if history._shape.finite else best
 
         numbers = propose_batch(propose_one, cube, index, Running.of(observations))
         return numbers, ~history.overflowed & (history.space.table == space.table).all()
+
+
+def _with_defaults(
+    cube: Cube, trial: Array, candidates: Array, merits: Array
+) -> tuple[Array, Array]:
+    """For trial 0, the first candidate takes the declared defaults, and becomes the best."""
+    is_first = np.arange(len(candidates)) == 0
+    declared = (trial == 0) & is_first[:, None] & ~jnp.isnan(cube.row.default)
+    candidates = jnp.where(declared, cube.row.default, candidates)
+    return candidates, jnp.where(declared.any(axis=1), jnp.inf, merits)
 
 
 def _best_untried(candidates: Array, merits: Array, is_tried: IsTried) -> Array:
