@@ -7,6 +7,7 @@ from jax.sharding import Mesh
 
 from somatize_jax import budget as budgets
 from somatize_jax import limits, splitmix
+from somatize_jax._sweep.default import CappedGroups, DefaultSampler
 from somatize_jax._sweep.device import Device
 from somatize_jax._sweep.groups import Groups
 from somatize_jax._sweep.inputs import Inputs
@@ -28,7 +29,7 @@ from somatize_jax.trials.rules import Pruners, StoppingRules
 def sweep(
     training: Training | Callable[[SweepTrial], Any],
     space: Space,
-    sampler: AnySampler | Iterable[Mapping[str, Any]],
+    sampler: AnySampler | Iterable[Mapping[str, Any]] | None = None,
     n_trials: int | None = None,
     *,
     goal: GivenGoals,
@@ -59,8 +60,9 @@ def sweep(
         training: A `Training`, or an `objective(trial)` that returns a score.
         space: The knobs.
         sampler: A `Sampler`, any object with its `ask`, or a list of points to run as given.
-        n_trials: How many trials. A grid or a list of points needs none. In a `store`, a larger
-            number than before adds trials.
+            With none, the sweep picks a guided search that suits the space and `n_trials`.
+        n_trials: How many trials. A grid or a list of points needs none, nor does a finite space
+            with no sampler. In a `store`, a larger number than before adds trials.
         goal: `"min"` or `"max"`. For several objectives, a list with a goal for each score, or a
             mapping from the name of each metric to its goal.
         watch: With several objectives, the name or position of the one that pruners, the budget
@@ -77,9 +79,10 @@ def sweep(
         data: A pytree of arrays that every trial gets as `trial.data`.
         batches: A function of the step, which runs on the host ahead of the device. Every trial
             gets its answer as `trial.batch`. The same step must always give the same batch.
-        seed: The seed of `trial.key`.
+        seed: The seed of `trial.key`, and of the points if there is no sampler.
         static: Numeric knobs that must arrive as Python values, such as a width.
-        max_groups: The most combinations of static values, each of which is compiled.
+        max_groups: The most combinations of static values, each of which is compiled. With no
+            sampler the sweep keeps within it, and with one it refuses to go past it.
         wave: How many trials start together. Each wave sees only the waves before it.
         keep: How many of the best trials keep their state. The default is 1, or none with several
             objectives.
@@ -101,15 +104,21 @@ def sweep(
         StoreError: If the folder was made with other settings or code, or cannot be written.
 
     Examples:
-        >>> from somatize_jax import Sampler
         >>> results = sweep(lambda trial: (trial.params["x"] - 3) ** 2, Space().int("x", 0, 9),
-        ...                 Sampler.grid(10), goal="min", progress=False)
+        ...                 n_trials=10, goal="min", progress=False)
         >>> results.best_trial.params
         Point({'x': 3})
     """
     training, objectives = as_training(training), Objectives.of(goal, watch)
     rules = StoppingRules.of(objectives, score, pruner, stop, budget, training.reports)
-    source, count = read_source(sampler, searchable(space), n_trials)
+    groups: Groups
+    if sampler is None:
+        groups = CappedGroups(searchable(space), static, max_groups)
+        sampler = DefaultSampler(space, objectives.for_sampler, seed, n_trials, groups)
+        n_trials = sampler.n_trials
+    else:
+        groups = Groups(searchable(space), static, max_groups)
+    source, count = read_source(sampler, space, n_trials)
     if batch_size is not None:
         batch_size = checks.whole(batch_size, "batch_size", SweepError, 1, limits.TRIALS)
     if keep is None:
@@ -124,7 +133,7 @@ def sweep(
         rules=rules,
         aggregate=Aggregate.read(aggregate),
         inputs=Inputs(seed, data, folds, repeats, batches),
-        groups=Groups(space, static, max_groups),
+        groups=groups,
         wave=wave,
     )
     keep = checks.whole(keep, "keep", SweepError, 0, limits.TRIALS)

@@ -11,6 +11,7 @@ import numpy as np
 
 from somatize_jax import limits
 from somatize_jax import sampler as samplers
+from somatize_jax._sweep.default import DefaultSampler
 from somatize_jax._sweep.groups import Groups
 from somatize_jax._sweep.inputs import Inputs
 from somatize_jax._sweep.training import Training
@@ -108,7 +109,7 @@ class Plan:
         starts = [0]
         for count in sorted({*earlier, self.n_trials}):
             while starts[-1] < count:
-                starts.append(min(starts[-1] + self._wave_size(starts[-1]), count))
+                starts.append(min(starts[-1] + self._wave_size(starts[-1], count), count))
         return [range(start, stop) for start, stop in itertools.pairwise(starts)]
 
     def stretches(self, trials: int) -> list[tuple[int, int]]:
@@ -123,9 +124,11 @@ class Plan:
             for (_, start), (count, end) in itertools.pairwise([(0, 0), *bracket])
         ]
 
-    def _wave_size(self, before: int) -> int:
+    def _wave_size(self, before: int, n_trials: int) -> int:
         if self.wave:
             return self.wave
+        if isinstance(self.source, DefaultSampler):
+            return self.source.wave_size(n_trials, bool(self.rules.budget or self.rules.compares))
         return max(8, before // 4) if self.guided or self.rules.compares else self.n_trials
 
 

@@ -15,6 +15,7 @@ from somatize_jax._jax import arrays
 from somatize_jax._jax.arrays import dot
 from somatize_jax._random.rng import Rng
 from somatize_jax.goal import Goals
+from somatize_jax.sampler._model import scalarize
 from somatize_jax.sampler._model.cube import Cube
 from somatize_jax.sampler._model.failures import FailureRegions
 from somatize_jax.sampler._model.guided import Guided, Propose, Request
@@ -45,28 +46,39 @@ class Tpe(Guided):
         scored = observations.numeric.sum(dtype=jnp.int32)  # no failure moves the split
         starting = scored < jnp.maximum(self.startup, 1)
         keys = jnp.where(observations.scored, observations.sort_keys(), jnp.inf)
-        best = observations.lowest(keys, _GOOD)
         good_count = jnp.clip(jnp.ceil(x64.unpack(self.quantile) * scored), 1, _GOOD)
-        ranks = np.arange(_GOOD, dtype=np.float32) / good_count.astype(jnp.float32)
-        weights = jnp.where(best.present & ~starting, 3 * jnp.maximum(1 - ranks, 0) ** 2, 0)
         recent = observations.latest(observations.numeric, _BAD)
-        is_good = ((recent.positions[:, None] == best.positions) & (weights > 0)).any(axis=1)
-        units = observations.units(jnp.append(best.positions, recent.positions))
-        good_widths = _widths(cube, units[:_GOOD], weights)
-        bad_widths = jnp.where(cube.choice, 0.2, 0.85 * good_widths + 0.02)
+        recent_units = observations.units(recent.positions)
+        several = len(observations.losses) > 1
+        scaled = scalarize.scaled_excess(observations) if several else None
+        sharpness = min(1, (7 if several else 20) / cube.knobs)
+        overall = observations.lowest(keys, _GOOD)
         failures = FailureRegions.of(observations)
 
         def propose(request: Request) -> tuple[Array, Array]:
-            drawn = _sample(cube, units[:_GOOD], weights, good_widths, request.rng, self.candidates)
+            rng, best, count = request.rng, overall, good_count.astype(jnp.float32)
+            if scaled is not None:  # each proposal aims at its own part of the front
+                along = scalarize.chebyshev(scaled, rng.uniform(len(scaled)))
+                best = observations.lowest(jnp.where(observations.completed, along, keys), _GOOD)
+                count = jnp.ceil(count / 4)
+            ranks = np.arange(_GOOD, dtype=np.float32) / count
+            weights = jnp.where(best.present & ~starting, 3 * jnp.maximum(1 - ranks, 0) ** 2, 0)
+            is_good = ((recent.positions[:, None] == best.positions) & (weights > 0)).any(axis=1)
+            good = observations.units(best.positions)
+            good_widths = _widths(cube, good, weights)
+            bad_widths = jnp.where(cube.choice, 0.2, 0.85 * good_widths + 0.02)
+
+            parents = _parents(good, weights, rng, self.candidates, crossed=several)
+            drawn = _mutated(cube, parents, good_widths, rng, reflected=not several)
             random = Random.of_fields(seed=self.seed)._unit_points(cube.knobs, request.trial)
             first = np.arange(self.candidates)[:, None] == 0
             numbers = cube.numbers(jnp.where(starting & first, random, drawn))
             candidates = cube.active_units(numbers)
 
-            centres = jnp.vstack([units, request.running.units])
+            centres = jnp.vstack([good, recent_units, request.running.units])
             widths = jnp.where(np.arange(len(centres))[:, None] < _GOOD, good_widths, bad_widths)
             logs = _log_bumps(cube, candidates, centres, widths)
-            bumps = jnp.exp(jnp.minimum(logs * min(1, 20 / cube.knobs), 80))  # within float32
+            bumps = jnp.exp(jnp.minimum(logs * sharpness, 80))  # within float32
             bumps *= jnp.concatenate([weights, recent.present & ~is_good, request.running.present])
             ratio = (bumps[:, :_GOOD].sum(axis=1) + _PRIOR) / (bumps[:, _GOOD:].sum(axis=1) + 1)
             safety = jnp.maximum(1 - failures.risk(cube.embed(candidates)), 1e-9)
@@ -89,23 +101,43 @@ def _widths(cube: Cube, good: Array, weights: Array) -> Array:
     return jnp.where(cube.choice, afresh, jnp.maximum(0.4 * spread, floor))
 
 
-def _sample(
-    cube: Cube, centres: Array, weights: Array, widths: Array, rng: Rng, count: int
-) -> Array:
-    """Units drawn from the bumps and from the flat prior."""
-    shape = count, cube.knobs
+def _parents(centres: Array, weights: Array, rng: Rng, count: int, crossed: bool) -> Array:
+    """The centres of bumps that are drawn by their weights, with NaN for the flat prior.
+
+    One that is `crossed` takes half of its knobs from a second bump.
+    """
     ends = (np.tri(len(weights), dtype=np.float32) * weights).sum(axis=1)
-    which = (rng.uniform(count, 1) * (ends[-1] + _PRIOR) > ends).sum(axis=1, dtype=jnp.int32)
-    chosen = arrays.look_up(centres, jnp.minimum(which, len(ends) - 1))
-    moved = jnp.abs(chosen + rng.step(widths, *shape))
-    moved = jnp.clip(jnp.minimum(moved, 2 - moved), 0, 1)  # reflected at the bounds
-    afresh = jnp.isnan(chosen) | (which == len(ends))[:, None]
+
+    def draw(total: Array) -> tuple[Array, Array]:
+        which = (rng.uniform(count, 1) * total > ends).sum(axis=1, dtype=jnp.int32)
+        return arrays.look_up(centres, jnp.minimum(which, len(ends) - 1)), which == len(ends)
+
+    chosen, from_prior = draw(ends[-1] + _PRIOR)
+    if crossed:
+        chosen = jnp.where(rng.uniform(*chosen.shape) < 0.5, draw(ends[-1])[0], chosen)
+    return jnp.where(from_prior[:, None], jnp.nan, chosen)
+
+
+def _mutated(cube: Cube, chosen: Array, widths: Array, rng: Rng, reflected: bool) -> Array:
+    """Units drawn from the bumps at some centres.
+
+    A draw past a bound is `reflected`, or else lands on the bound, where a front's ends often lie.
+    """
+    shape = chosen.shape
+    moved = chosen + rng.step(widths, *shape)
+    if reflected:
+        moved = jnp.minimum(jnp.abs(moved), 2 - jnp.abs(moved))
+    moved = jnp.clip(moved, 0, 1)
+    afresh = jnp.isnan(chosen)
     if not cube.choice.any():
         return jnp.where(afresh, rng.uniform(*shape), moved)
     afresh |= cube.choice & (rng.uniform(*shape) < widths)
     drawn = jnp.where(afresh, rng.uniform(*shape), jnp.where(cube.choice, chosen, moved))
     # Now and then all the candidates take one random option, so none is ever out of reach.
-    forced = cube.choice & (rng.uniform(cube.knobs) < 0.15 / cube.choice.sum())
+    # A branch needs that more often, since it looks bad until its own knobs have been tuned.
+    branches = np.isin(np.arange(cube.knobs), list(cube.layout.parents)) & cube.choice
+    chances = np.where(branches, 0.6 / max(branches.sum(), 2), 0.15 / cube.choice.sum())
+    forced = cube.choice & (rng.uniform(cube.knobs) < chances.astype(np.float32))
     return jnp.where(forced, rng.uniform(cube.knobs), drawn)
 
 

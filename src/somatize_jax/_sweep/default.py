@@ -1,0 +1,228 @@
+"""What a sweep does when it is given no sampler: which points it tries, in waves of what size.
+
+Both follow from the space, the goals, the seed and `n_trials`, and never from a device or a clock.
+"""
+
+import functools
+import math
+from collections.abc import Iterable, Iterator
+from concurrent import futures
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from somatize_jax import limits, splitmix, x64
+from somatize_jax import sampler as samplers
+from somatize_jax._sweep.groups import Groups
+from somatize_jax._util import checks
+from somatize_jax.errors import SweepError
+from somatize_jax.goal import Goals
+from somatize_jax.sampler import base
+from somatize_jax.sampler._model.cube import Cube
+from somatize_jax.sampler._model.guided import Context
+from somatize_jax.sampler._model.local import Local
+from somatize_jax.sampler.history import VALUES, History
+from somatize_jax.space import Space
+from somatize_jax.space.knob import Knob
+
+_GP_TRIALS = 256  # in a longer sweep, the Gaussian process costs more than it gains
+_FEW_TRIALS = 64  # for so few, optimising its code takes longer than it saves
+
+
+class CappedGroups(Groups):
+    """Groups that never come to more than `max_groups`, since points are moved into them."""
+
+    def __init__(self, space: Space, static: str | Iterable[str], most: int) -> None:
+        super().__init__(space, static, most)
+        self._capped = False
+
+    def most_possible(self, trials: int) -> int:
+        """How many groups some trials that are not yet known could make."""
+        try:
+            return super().most_possible(trials)
+        except SweepError:
+            self._capped = True
+            return self._most
+
+    def confined(self, numbers: np.ndarray, chosen: np.ndarray, progress: float) -> np.ndarray:
+        """`numbers[points, knobs]`, with those that open a group too many moved to the nearest.
+
+        Half of the groups may be opened at once, and the others as `progress` goes from 0 to 1,
+        so that some are left for what the sweep learns. `chosen` are the wave's points so far.
+        """
+        if not self._capped:
+            return numbers
+        room = max(math.ceil(self._most * (1 + progress) / 2), len(self.examples))
+        every = np.vstack([*self.examples, chosen, numbers])
+        firsts = np.unique(_keys(every[:, self.static]), return_index=True)[1]
+        examples = every[np.sort(firsts)[:room]]
+        knobs = self._space.knobs
+        gaps = sum(_gaps(knobs[at], numbers[:, at], examples[:, at]) for at in self.static)
+        nearest = examples[np.argmin(gaps, axis=1)]
+        is_static = np.isin(np.arange(len(knobs)), self.static)
+        return np.where(is_static | np.isnan(numbers) | np.isnan(nearest), nearest, numbers)
+
+
+class DefaultSampler(samplers.Base):
+    """Sobol points for the first wave, and then a sampler that suits the length of the sweep.
+
+    It serves one run of one sweep, and is no pytree. No point comes twice.
+
+    Attributes:
+        n_trials: How many trials there are to be, which is no more than the space has points.
+    """
+
+    guided = True
+
+    def __init__(
+        self,
+        space: Space,
+        goal: Goals,
+        seed: splitmix.Seed,
+        n_trials: int | None,
+        groups: CappedGroups,
+    ) -> None:
+        if n_trials is not None:
+            n_trials = checks.whole(n_trials, "n_trials", SweepError, 1, limits.TRIALS)
+        self._space, self._groups, self._local = space, groups, Local(goal, seed)
+        levels = max(map(_levels, space.knobs))
+        most = min(n_trials or limits.TRIALS, limits.GRID_STEPS)
+        self._grid = samplers.Grid(int(min(levels, most + 1, limits.GRID_STEPS)), seed)
+        self._points = self._grid.total(space) if levels <= most else math.inf
+        if n_trials is None and self._points > limits.TRIALS:
+            raise SweepError("the space has too many points to try them all, so give n_trials.")
+        self.n_trials = int(min(n_trials or math.inf, self._points))
+        self._tried: set[bytes] = set()
+        self._compiling: futures.Future[object] | None = None
+
+    def __str__(self) -> str:
+        return f"default:{self._local.seed}"
+
+    def wave_size(self, n_trials: int, judged: bool) -> int:
+        """The size of each wave in a sweep of so many trials, which are `judged` by earlier ones.
+
+        It is the power of two nearest to `n_trials ** 0.75 / 3`, so that a longer sweep has both
+        wider waves and more of them.
+        """
+        if n_trials >= self._points and not judged:
+            return n_trials
+        return max(4, 2 ** round(math.log2(n_trials**0.75 / 3)))
+
+    def _history_capacity(self, n_trials: int) -> int:
+        return limits.capacity(n_trials, 64)
+
+    def _ask_numbers(self, space: Space, trials: range, history: History | None) -> np.ndarray:
+        assert history is not None
+        if len(self._tried) < trials.start:  # the sweep has been resumed
+            words = history._table[VALUES : VALUES + 2 * len(space), : len(history)]
+            self._tried.update(_keys(words.T.copy().view(np.float64)).tolist())
+        chosen = np.full((len(trials), len(space)), np.nan)
+        missing = np.ones(len(trials), bool)
+        for offered in self._offers(trials, history, missing):
+            numbers = self._groups.confined(offered, chosen[~missing], trials.stop / self.n_trials)
+            new = self._take(numbers)
+            places = np.flatnonzero(missing)[: len(numbers)][new]
+            chosen[places], missing[places] = numbers[new], False
+            if not missing.any():
+                break
+        return chosen[~missing]
+
+    def _offers(self, trials: range, history: History, missing: np.ndarray) -> Iterator[np.ndarray]:
+        """Points for the trials that are still `missing` one, from the best to the last resort."""
+        if self.n_trials < self._points:
+            if trials.start:
+                if self._compiling:
+                    self._compiling.result()
+                ranked = self._guided(trials, history)
+            else:
+                ranked = self._first_wave(trials, history)[None]
+            for numbers in ranked:
+                yield numbers[missing]
+        total = min(self._grid.total(self._space), limits.LAST_TRIAL)
+        walked = 0
+        while walked < total:
+            start = (trials.start + walked) % total
+            block = range(start, min(start + max(len(trials), 1024), total))
+            numbers = self._grid._ask_numbers(self._space, block, None)
+            walked += len(block)
+            while len(numbers):
+                some, numbers = np.split(numbers, [missing.sum()])
+                yield some
+
+    def _first_wave(self, trials: range, history: History) -> np.ndarray:
+        if len(trials) < self.n_trials:  # the next wave's kernel compiles while this one trains
+            compiler = futures.ThreadPoolExecutor(1)
+            empty = History.empty(self._space, history.capacity, self._local._objectives)
+            self._compiling = compiler.submit(self._guided, trials[:1], empty)
+            compiler.shutdown(wait=False)
+        index = np.arange(len(trials), dtype=np.uint32)
+        run = _first_points.on_host_unoptimized
+        return x64.from_pairs(run(samplers.Sobol(self._local.seed), self._space, index))
+
+    def _guided(self, trials: range, history: History) -> np.ndarray:
+        """`[choices, trials, knobs]`: for each trial some numbers, the first choice first."""
+        if self.n_trials <= _GP_TRIALS:
+            gp = samplers.Gp(self._local.goal, self._local.seed)
+            kernel = _draw_unoptimized if self.n_trials <= _FEW_TRIALS else base.draw_numbers
+            index = np.minimum(
+                trials.start + np.arange(limits.capacity(len(trials), 32)), trials[-1]
+            )
+            pairs = gp._on_host(kernel, self._space, index.astype(np.uint32), history)
+            return x64.from_pairs(pairs)[None, : len(trials)]
+        size = self.wave_size(self.n_trials, judged=True)  # one shape, whatever `wave=` is
+        ask = functools.partial(self._local._ranked_candidates, self._space)
+        blocks = [
+            ask(np.arange(start, start + size, dtype=np.uint32), history)
+            for start in trials[::size]
+        ]
+        return np.concatenate(blocks, axis=1)[:, : len(trials)]
+
+    def _take(self, numbers: np.ndarray) -> np.ndarray:
+        """Which of some points are new. From now on they count as tried."""
+        new = np.zeros(len(numbers), bool)
+        for row, key in enumerate(_keys(numbers).tolist()):
+            new[row] = key not in self._tried
+            self._tried.add(key)
+        return new
+
+
+@x64.kernel(effort="least")
+def _draw_unoptimized(sampler: samplers.Gp, space: Space, index: Array, context: Context) -> Array:
+    return base.draw_numbers(sampler, space, index, context)
+
+
+@x64.kernel()
+def _first_points(sobol: samplers.Sobol, space: Space, index: Array | np.ndarray) -> Array:
+    """The declared defaults, and then Sobol points. A few keep away from the bounds."""
+    cube = Cube(space)
+    units = sobol._unit_points(cube.knobs, jnp.asarray(index))
+    if len(index) <= 8:
+        units = jnp.where(cube.choice, units, 0.1875 + 0.625 * units)
+    declared = (index == 0)[:, None] & ~jnp.isnan(cube.row.default)
+    return x64.pack(cube.masked(jnp.where(declared, cube.row.default, cube.numbers(units))))
+
+
+def _levels(knob: Knob) -> float:
+    """How many values a knob has."""
+    if knob.low == knob.high:
+        return 1
+    return round((knob.high - knob.low) / knob.step) + 1 if knob.slot.discrete else math.inf
+
+
+def _keys(numbers: np.ndarray) -> np.ndarray:
+    """Each row of `numbers[points, knobs]` as one value, which is equal only for equal rows."""
+    rows = np.ascontiguousarray(np.where(np.isnan(numbers), np.inf, numbers + 0.0))
+    return rows.view(f"V{rows.itemsize * rows.shape[1]}")[:, 0]
+
+
+def _gaps(knob: Knob, numbers: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """`[numbers, others]`: how far apart values of a knob are, from 0 to 1."""
+    a, b = numbers[:, None], others
+    if knob.slot.kind == "choice" or knob.low == knob.high:
+        gaps = np.abs(np.sign(a - b))
+    elif knob.slot.scale == "log":
+        gaps = np.abs(np.log(a / b)) / math.log(knob.high / knob.low)
+    else:
+        gaps = np.abs(a - b) / (knob.high - knob.low)
+    return np.where(np.isnan(gaps), np.isnan(a) != np.isnan(b), gaps)

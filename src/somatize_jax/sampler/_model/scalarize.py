@@ -1,0 +1,46 @@
+"""Ranking trials that have several objectives along a direction. It all runs inside a kernel.
+
+See Knowles, "ParEGO: A Hybrid Algorithm with On-Line Landscape Approximation for Expensive
+Multiobjective Optimization Problems" (2006).
+"""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from somatize_jax.sampler._model.observations import PRUNED, Observations, directions
+
+_FIRST = 16  # trials
+_DIRECTIONS = 48
+
+
+def scaled_excess(observations: Observations) -> Array:
+    """`[objectives, capacity]`: each loss above the lowest, in units of the first trials' median.
+
+    A unit that followed the later trials would shrink for the objective that they favour, which
+    would then count for more still, until the search had only one end of the front.
+    """
+    positions, present = observations.earliest(observations.completed, _FIRST)
+    first = observations.excess[:, positions]
+    above = present & (first > 0)
+    ascending = -lax.top_k(jnp.where(above, -first, -jnp.inf), _FIRST)[0]
+    middle = above.sum(axis=1, keepdims=True, dtype=jnp.int32) // 2
+    median = jnp.take_along_axis(ascending, middle, axis=1, mode="clip")
+    # An objective in which the first trials all tie is scaled by its worst.
+    unit = jnp.fmin(median, observations.excess.max(axis=1, keepdims=True) + 1e-30)
+    return jnp.minimum(observations.excess / unit, PRUNED / 100)
+
+
+def chebyshev(scaled: Array, shares: Array | np.ndarray) -> Array:
+    """`[capacity]`: the worst of the objectives, weighted by `shares[objectives]`."""
+    weighted = scaled * (shares / shares.sum())[:, None]
+    return weighted.max(axis=0) + 0.2 * scaled.mean(axis=0)
+
+
+def behind_front(observations: Observations) -> Array:
+    """`Observations.sort_keys`, by how far each trial is from being the best in some direction."""
+    scaled, completed = scaled_excess(observations), observations.completed
+    along = jax.vmap(chebyshev, (None, 0))(scaled, directions(len(scaled), _DIRECTIONS))
+    best = jnp.min(along, axis=1, keepdims=True, where=completed, initial=PRUNED)
+    return jnp.where(completed, (along - best).min(axis=0), observations.sort_keys())
