@@ -25,6 +25,8 @@ class Listener:
     If it asks for SIGTERM too, that raises `SystemExit`, so that work can be saved on the way out.
     """
 
+    _pid = 0  # of the process in which it has listened
+
     def listen(self, sigterm: bool) -> None:
         """Start listening. Only the main thread gets signals, so on another this does nothing."""
         if _on_main_thread():
@@ -37,7 +39,7 @@ class Listener:
     def stop_listening(self) -> None:
         """Stop, and put the default handlers back if nobody else listens."""
         _LISTENERS.discard(self)
-        if not _LISTENERS and _on_main_thread():
+        if self._pid and not _LISTENERS and _on_main_thread():
             for number, default in _DEFAULTS.items():
                 if signal.getsignal(number) is _handle:
                     signal.signal(number, default)
@@ -80,10 +82,17 @@ def deferred(deliver: bool = True) -> Iterator[list[int]]:
             signal.raise_signal(arrived[0])
 
 
-def caused_by_signal(error: SystemExit) -> bool:
-    """Whether an exit has a signal's status, or was raised inside a signal's handler."""
-    if isinstance(error.code, int) and 128 < error.code < 128 + signal.NSIG:
-        return True
+def is_error_exit(error: BaseException) -> bool:
+    """Whether this is a `sys.exit` with a status that means neither success nor a signal."""
+    if not isinstance(error, SystemExit) or not error.code:
+        return False
+    return error.code not in range(129, 128 + signal.NSIG)
+
+
+def is_interrupt(error: BaseException) -> bool:
+    """Whether this is Ctrl-C, or an exit that was raised inside a signal's handler."""
+    if not isinstance(error, SystemExit):
+        return isinstance(error, KeyboardInterrupt)
     # A handler is the one kind of function that is passed the frame from which it is called.
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(frame.f_back and _holds(frame, frame.f_back) for frame in frames)
