@@ -13,6 +13,8 @@ from benchmarks.timing import HEADER, compare, fresh, header, line, peak_memory,
 from somatize_jax import Sampler, pareto
 
 SEEDS = 5
+PEERS = {"Optuna NSGA-II": "NSGAIISampler", "Optuna TPE": "TPESampler", "Optuna GP": "GPSampler"}
+FEWER_SEEDS = {"Optuna GP": 1}  # it takes up to minutes for each
 
 
 def search(name, problem, trials, seed):
@@ -25,12 +27,17 @@ def search(name, problem, trials, seed):
         return found[-1]
 
     began = time.perf_counter()
-    if name == "Optuna NSGA-II":
-        loops.theirs(loops.optuna_study("NSGAIISampler", seed, len(goals)), space, score, trials)
+    if name in PEERS:
+        loops.theirs(loops.optuna_study(PEERS[name], seed, len(goals)), space, score, trials)
     else:
         loops.ours(getattr(Sampler, name)(goals, seed), space, score, trials)
     spent = time.perf_counter() - began
     return pareto.hypervolume(found, reference, goals), spent
+
+
+def median_search(name, problem, trials):
+    seeds = range(FEWER_SEEDS.get(name, SEEDS))
+    return np.median([search(name, problem, trials, seed) for seed in seeds], axis=0)
 
 
 def rows():
@@ -51,17 +58,14 @@ def rows():
             f"100,000 points: {seconds(large['seconds'])}, peak {large['bytes'] / 2**30:.2f} GiB"
         )
         yield row
-    for trials, names in ((2000, ["nsga2"]), (100, ["auto", "tpe", "nsga2"])):
-        names = [*names, "Optuna NSGA-II"]
+    for trials, names in (
+        (2000, ["nsga2", "Optuna NSGA-II"]),
+        (100, ["auto", "tpe", "nsga2", *PEERS]),
+    ):
         yield header(f"hypervolume at {trials} trials (warm time)", *names)
         for problem in FRONTS:
-            runs = [
-                [search(name, problem, trials, seed) for seed in range(SEEDS)] for name in names
-            ]
-            yield line(
-                problem,
-                *(f"{volume:.3f} ({seconds(spent)})" for volume, spent in np.median(runs, axis=1)),
-            )
+            medians = [median_search(name, problem, trials) for name in names]
+            yield line(problem, *(f"{volume:.3f} ({seconds(spent)})" for volume, spent in medians))
 
 
 if __name__ == "__main__":

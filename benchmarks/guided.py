@@ -5,7 +5,7 @@ import functools
 from benchmarks import loops
 from benchmarks.problems import box
 from benchmarks.timing import HEADER, compare, header, line, once, seconds
-from somatize_jax import History, Sampler
+from somatize_jax import History, Sampler, Study
 
 SPACE, TPE, AUTO = box(10), Sampler.tpe("min"), Sampler.auto("min")
 
@@ -28,6 +28,11 @@ def with_list(sampler, trials):
         finished.append((point, sphere(point.values())))
 
 
+def with_study(sampler, trials):
+    study = Study(SPACE, objectives="min", sampler=sampler, n_trials=trials)
+    study.optimize(lambda trial: sphere(trial.params.values()))
+
+
 def optimize(study, trials):
     names = SPACE.names()
     study.optimize(lambda trial: sphere(trial.suggest_float(n, -5, 5) for n in names), trials)
@@ -37,8 +42,8 @@ def rows():
     yield HEADER
     for trials, target in ((1000, 2), (5000, 5)):
         yield compare(
-            f"`tpe`, {trials} trials",
-            lambda trials=trials: with_history(TPE, trials),
+            f"`tpe` in a `Study`, {trials} trials",
+            lambda trials=trials: with_study(TPE, trials),
             {"Rustuna": lambda trials=trials: optimize(loops.rustuna_study(0), trials)},
             target,
             rounds=5 if trials == 1000 else 1,
@@ -46,8 +51,8 @@ def rows():
     peer = {"our `History`": lambda: with_history(TPE, 5000)}
     yield compare("`tpe`, 5000 trials as a list", lambda: with_list(TPE, 5000), peer, rounds=1)
     yield compare(
-        "`auto`, each of 100 trials",
-        lambda: with_history(AUTO, 100),
+        "`auto` in a `Study`, each of 100 trials",
+        lambda: with_study(AUTO, 100),
         {"Optuna's GP": lambda: optimize(loops.optuna_study("GPSampler", 0), 100)},
         5,
         rounds=1,

@@ -107,7 +107,7 @@ def conditional():
             loss += 0.1 + 0.1 * optimizer + (beta - 0.9) ** 2
         return loss + 0.1 * abs(layers - 3) + (math.log2(width / 64) ** 2 / 30 if layers > 2 else 0)
 
-    return Problem("conditional", space, regret)
+    return Problem("conditional", space, regret, seeds=100)  # a run finds the best branch or not
 
 
 def few_that_matter(function):

@@ -26,9 +26,24 @@ def test_it_ignores_the_knobs_that_do_not_matter():
     assert min(map(bowl, search(Sampler.auto("min"), space, bowl, 50)[0])) < 1e-4
 
 
-def test_it_is_the_gaussian_process_at_first_and_tpe_after_1024_trials_with_choices():
+def test_it_follows_a_narrow_slanted_valley_to_its_floor():
+    def valley(p):
+        return 1e4 * (p["y"] - p["x"] ** 2) ** 2 + (p["x"] - 0.7) ** 2
+
+    assert min(map(valley, search(Sampler.auto("min"), PLANE, valley, 450)[0])) < 1e-10
+
+
+def test_after_1024_trials_with_choices_it_still_converges():
+    space = PLANE.choice("c", [1, 2])
+    points = Sampler.random().ask_many(space, range(1025))
+    history = History.empty(space, 2048).add(points, [bowl(p) + p["c"] - 1 for p in points])
+    found = search(Sampler.auto("min"), space, lambda p: bowl(p) + p["c"] - 1, 300, history)[0]
+    assert min(bowl(p) for p in found if p["c"] == 1) < 1e-10
+
+
+def test_it_is_the_gaussian_process_at_first_and_partly_tpe_after_1024_trials_with_choices():
     space, auto = PLANE.choice("c", [1, 2]), Sampler.auto("min", 3)
-    for trials, other in [(20, Sampler.gp), (1025, Sampler.tpe)]:
+    for trials, other in [(20, Sampler.gp), (1026, Sampler.tpe)]:
         points = Sampler.random().ask_many(space, range(trials))
         history = History.empty(space, 2048).add(points, bowl(points))
         assert auto.ask(space, trials, history) == other("min", 3).ask(space, trials, history)

@@ -161,3 +161,20 @@ def test_the_last_untried_point_of_a_nested_conditional_space_is_found():
     for missing in (0, 57, len(points) - 1):
         finished = [(point, float(at)) for at, point in enumerate(points) if at != missing]
         assert Sampler.tpe("min").ask(space, len(points), finished) == points[missing]
+
+
+@every
+def test_the_declared_defaults_are_tried_first_unless_they_have_been(name):
+    space = Space().real("x", 0, 1, default=0.125).real("y", 0, 1, default=0.3)
+    sampler = MAKERS[name]("min")
+    first, second = search(sampler, space, bowl, 2)[0]
+    assert dict(first) == {"x": 0.125, "y": 0.3}
+    assert second["x"] != 0.125
+    assert sampler.ask(space, 0, [(first, 1.0)]) != first
+
+
+def test_a_knob_with_no_default_is_filled_in_by_the_sampler():
+    space = Space().real("x", 0, 1, default=0.125).real("y", 0, 1)
+    points = [Sampler.tpe("min", seed).ask(space, 0) for seed in range(2)]
+    assert [point["x"] for point in points] == [0.125, 0.125]
+    assert points[0]["y"] != points[1]["y"]

@@ -14,6 +14,7 @@ from somatize_jax import (
     Space,
     SweepError,
     Training,
+    pareto,
 )
 from tests.sampler.searching import PLANE, bowl
 from tests.sweep.toys import LINE, sweep
@@ -136,3 +137,77 @@ def test_a_trial_with_one_objective_that_diverged_is_not_on_the_front():
     assert [trial.index for trial in results.best_trials] == [1]
     with pytest.raises(SweepError, match="1 scores, for 2 goals"):
         sweep(lambda trial: 0.0, LINE, Sampler.grid(3), goal=["min", "min"])
+
+
+def objective(trial):
+    return bowl(trial.params)
+
+
+@pytest.mark.parametrize(("n_trials", "reached"), [(30, 1e-3), (1000, 1e-9), (20_000, 1e-12)])
+def test_with_no_sampler_a_sweep_spends_its_trials_well_and_repeats_none(n_trials, reached):
+    results = sweep(objective, PLANE, n_trials=n_trials)
+    assert results.best_trial.score < reached
+    assert len({trial.params for trial in results.trials}) == n_trials
+
+
+def test_with_no_sampler_the_seed_fixes_the_points_and_the_defaults_come_first():
+    space = Space().real("x", 0, 1, default=0.125).real("y", 0, 1)
+
+    def points(**settings):
+        return [t.params for t in sweep(objective, space, n_trials=300, **settings).trials]
+
+    usual = points()
+    assert usual[0]["x"] == 0.125
+    assert points(batch_size=3) == usual
+    assert points(seed=1)[1] != usual[1]
+
+
+@pytest.mark.parametrize(("n_trials", "count"), [(None, 420), (5000, 420), (400, 400)])
+def test_with_no_sampler_no_point_of_a_finite_space_comes_twice(n_trials, count):
+    space = Space().choice("deep", [False, True]).int("x", 0, 19)
+    space = space.int("y", 1, 20, log=True, when={"deep": True})
+    results = sweep(lambda trial: 1.0 * trial.params["x"], space, n_trials=n_trials)
+    assert len(results.trials) == len({trial.params for trial in results.trials}) == count
+
+
+def test_with_no_sampler_an_endless_space_needs_n_trials():
+    with pytest.raises(SweepError, match="give n_trials"):
+        sweep(objective, PLANE)
+
+
+def test_with_no_sampler_static_knobs_keep_within_max_groups():
+    space = LINE.int("width", 8, 512, log=True).choice("opt", ["adam", "sgd"])
+    space = space.real("momentum", 0, 1, when={"opt": "sgd"})
+
+    def loss(trial):
+        return (trial.params["x"] - 0.3) ** 2 + trial.params.get("momentum", 1.0)
+
+    results = sweep(loss, space, n_trials=300, static="width", max_groups=6)
+    points = [space.point(dict(trial.params)) for trial in results.trials]
+    assert len({(point["width"], point["opt"]) for point in points}) == 6
+    assert len(set(points)) == 300
+    assert results.best_trial.score < 1e-3
+
+
+def test_with_no_sampler_a_sweep_finds_a_front_and_keeps_out_of_a_region_that_fails():
+    def scores(trial):
+        x, y = trial.params["x"], trial.params["y"]
+        return x, jnp.where(y < 0.5, jnp.nan, (1 - x) ** 2 + 5 * (y - 0.7) ** 2)
+
+    results = sweep(scores, PLANE, n_trials=600, goal=["min", "min"])
+    front = [trial.score for trial in results.best_trials]
+    assert pareto.hypervolume(front, (1, 1), ["min", "min"]) > 0.65  # of 2/3
+    assert sum(trial.params["y"] < 0.5 for trial in results.trials) < 100
+
+
+def test_with_no_sampler_a_stored_sweep_resumes_to_the_same_points_and_can_be_lengthened(tmp_path):
+    def interrupt(reports):
+        if reports.index.max() > 100:
+            raise KeyboardInterrupt
+
+    whole = [trial.params for trial in sweep(objective, PLANE, n_trials=300).trials]
+    assert sweep(objective, PLANE, n_trials=300, store=tmp_path, listener=interrupt).interrupted
+    assert [t.params for t in sweep(objective, PLANE, n_trials=300, store=tmp_path).trials] == whole
+    longer = [t.params for t in sweep(objective, PLANE, n_trials=900, store=tmp_path).trials]
+    assert longer[:300] == whole
+    assert len(set(longer)) == 900

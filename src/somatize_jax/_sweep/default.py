@@ -27,6 +27,7 @@ from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob
 
 _GP_TRIALS = 256  # in a longer sweep, the Gaussian process costs more than it gains
+_GP_WAVE = 64  # its waves are padded to this, so that it is compiled once
 _FEW_TRIALS = 64  # for so few, optimising its code takes longer than it saves
 
 
@@ -99,15 +100,14 @@ class DefaultSampler(samplers.Base):
     def __str__(self) -> str:
         return f"default:{self._local.seed}"
 
-    def wave_size(self, n_trials: int, judged: bool) -> int:
-        """The size of each wave in a sweep of so many trials, which are `judged` by earlier ones.
+    def wave_size(self, n_trials: int, judged: bool) -> int | None:
+        """The size of each wave in a sweep of so many trials, or None for the usual growing ones.
 
-        It is the power of two nearest to `n_trials ** 0.75 / 3`, so that a longer sweep has both
-        wider waves and more of them.
+        If the trials are `judged` against earlier ones, there must be some.
         """
         if n_trials >= self._points and not judged:
             return n_trials
-        return max(4, 2 ** round(math.log2(n_trials**0.75 / 3)))
+        return _wide_wave(n_trials) if n_trials > _GP_TRIALS else None
 
     def _history_capacity(self, n_trials: int) -> int:
         return limits.capacity(n_trials, 64)
@@ -165,12 +165,11 @@ class DefaultSampler(samplers.Base):
         if self.n_trials <= _GP_TRIALS:
             gp = samplers.Gp(self._local.goal, self._local.seed)
             kernel = _draw_unoptimized if self.n_trials <= _FEW_TRIALS else base.draw_numbers
-            index = np.minimum(
-                trials.start + np.arange(limits.capacity(len(trials), 32)), trials[-1]
-            )
+            size = limits.capacity(len(trials), _GP_WAVE)
+            index = np.minimum(trials.start + np.arange(size), trials[-1])  # a repeat is free
             pairs = gp._on_host(kernel, self._space, index.astype(np.uint32), history)
             return x64.from_pairs(pairs)[None, : len(trials)]
-        size = self.wave_size(self.n_trials, judged=True)  # one shape, whatever `wave=` is
+        size = _wide_wave(self.n_trials)  # one shape, whatever `wave=` is
         ask = functools.partial(self._local._ranked_candidates, self._space)
         blocks = [
             ask(np.arange(start, start + size, dtype=np.uint32), history)
@@ -201,6 +200,11 @@ def _first_points(sobol: samplers.Sobol, space: Space, index: Array | np.ndarray
         units = jnp.where(cube.choice, units, 0.1875 + 0.625 * units)
     declared = (index == 0)[:, None] & ~jnp.isnan(cube.row.default)
     return x64.pack(cube.masked(jnp.where(declared, cube.row.default, cube.numbers(units))))
+
+
+def _wide_wave(n_trials: int) -> int:
+    """A power of two by which a longer sweep has both wider waves and more of them."""
+    return 2 ** round(math.log2(n_trials**0.75 / 3))
 
 
 def _levels(knob: Knob) -> float:

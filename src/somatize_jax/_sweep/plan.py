@@ -128,7 +128,9 @@ class Plan:
         if self.wave:
             return self.wave
         if isinstance(self.source, DefaultSampler):
-            return self.source.wave_size(n_trials, bool(self.rules.budget or self.rules.compares))
+            size = self.source.wave_size(n_trials, bool(self.rules.budget or self.rules.compares))
+            if size:
+                return size
         return max(8, before // 4) if self.guided or self.rules.compares else self.n_trials
 
 

@@ -64,7 +64,7 @@ class Auto(Guided):
 
 @scheme.scheme("refined-gp:{seed}:{goal}")
 class _RefinedGp(Gp):
-    """The Gaussian process, which finds the best region, and the local search, which refines it."""
+    """The Gaussian process, which finds the best region, and the local search to refine it."""
 
     def _fit(self, observations: Observations, state: x64.Pairs | None) -> Propose:
         return _with_local_search(super()._fit(observations, state), observations)

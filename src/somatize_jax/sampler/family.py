@@ -244,9 +244,10 @@ class Sampler(scheme.Family):
     def auto(goal: str | Sequence[str], seed: Seed = 0) -> Auto:
         """The guided sampler that suits the space and the history so far. Start with this one.
 
-        It is `gp` until the history has more than 1024 trials. After that it is `nsga2` for several
+        It starts as `gp`. With one goal, once the history has more than 128 trials, two in three
+        come from a local search that refines the best. After 1024 trials it is `nsga2` for several
         goals; `cmaes`, from the best point so far, if every knob is an unconditional range and one
-        is a real with no step; and `tpe` otherwise.
+        is a real with no step; and otherwise `tpe` beside the local search.
 
         Args:
             goal: `"min"` or `"max"`, or a list of them for several objectives.

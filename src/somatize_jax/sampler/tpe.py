@@ -45,37 +45,35 @@ class Tpe(Guided):
         cube = observations.cube
         scored = observations.numeric.sum(dtype=jnp.int32)  # no failure moves the split
         starting = scored < jnp.maximum(self.startup, 1)
-        keys = jnp.where(observations.scored, observations.sort_keys(), jnp.inf)
+        keys = jnp.where(observations.scored, scalarize.sort_keys(observations), jnp.inf)
+        best = observations.lowest(keys, _GOOD)
         good_count = jnp.clip(jnp.ceil(x64.unpack(self.quantile) * scored), 1, _GOOD)
+        ranks = np.arange(_GOOD, dtype=np.float32) / good_count.astype(jnp.float32)
+        weights = jnp.where(best.present & ~starting, 3 * jnp.maximum(1 - ranks, 0) ** 2, 0)
         recent = observations.latest(observations.numeric, _BAD)
-        recent_units = observations.units(recent.positions)
+        is_good = ((recent.positions[:, None] == best.positions) & (weights > 0)).any(axis=1)
+        units = observations.units(jnp.append(best.positions, recent.positions))
+        steps = good_widths = _widths(cube, units[:_GOOD], weights)
+        bad_widths = jnp.where(cube.choice, 0.2, 0.85 * good_widths + 0.02)
+        sharpness = min(1, 20 / cube.knobs)
         several = len(observations.losses) > 1
-        scaled = scalarize.scaled_excess(observations) if several else None
-        sharpness = min(1, (7 if several else 20) / cube.knobs)
-        overall = observations.lowest(keys, _GOOD)
+        if several:  # a front is long, and wide bumps show what its trials have in common
+            steps, good_widths, bad_widths = (
+                jnp.where(cube.choice, widths, factor * widths)
+                for widths, factor in [(steps, 1.5), (good_widths, 2), (bad_widths, 1.6)]
+            )
+            sharpness = min(1, 7 / cube.knobs)
         failures = FailureRegions.of(observations)
 
         def propose(request: Request) -> tuple[Array, Array]:
-            rng, best, count = request.rng, overall, good_count.astype(jnp.float32)
-            if scaled is not None:  # each proposal aims at its own part of the front
-                along = scalarize.chebyshev(scaled, rng.uniform(len(scaled)))
-                best = observations.lowest(jnp.where(observations.completed, along, keys), _GOOD)
-                count = jnp.ceil(count / 4)
-            ranks = np.arange(_GOOD, dtype=np.float32) / count
-            weights = jnp.where(best.present & ~starting, 3 * jnp.maximum(1 - ranks, 0) ** 2, 0)
-            is_good = ((recent.positions[:, None] == best.positions) & (weights > 0)).any(axis=1)
-            good = observations.units(best.positions)
-            good_widths = _widths(cube, good, weights)
-            bad_widths = jnp.where(cube.choice, 0.2, 0.85 * good_widths + 0.02)
-
-            parents = _parents(good, weights, rng, self.candidates, crossed=several)
-            drawn = _mutated(cube, parents, good_widths, rng, reflected=not several)
+            parents = _parents(units[:_GOOD], weights, request.rng, self.candidates, several)
+            drawn = _mutated(cube, parents, steps, request.rng, reflected=not several)
             random = Random.of_fields(seed=self.seed)._unit_points(cube.knobs, request.trial)
             first = np.arange(self.candidates)[:, None] == 0
             numbers = cube.numbers(jnp.where(starting & first, random, drawn))
             candidates = cube.active_units(numbers)
 
-            centres = jnp.vstack([good, recent_units, request.running.units])
+            centres = jnp.vstack([units, request.running.units])
             widths = jnp.where(np.arange(len(centres))[:, None] < _GOOD, good_widths, bad_widths)
             logs = _log_bumps(cube, candidates, centres, widths)
             bumps = jnp.exp(jnp.minimum(logs * sharpness, 80))  # within float32

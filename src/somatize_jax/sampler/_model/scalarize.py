@@ -1,12 +1,10 @@
-"""Ranking trials that have several objectives along a direction. It all runs inside a kernel.
+"""Ranking trials that have several objectives by many directions. It runs inside a kernel.
 
-See Knowles, "ParEGO: A Hybrid Algorithm with On-Line Landscape Approximation for Expensive
-Multiobjective Optimization Problems" (2006).
+Each direction is a Chebyshev scalarisation, as in Knowles, "ParEGO: A Hybrid Algorithm with On-Line
+Landscape Approximation for Expensive Multiobjective Optimization Problems" (2006).
 """
 
-import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from somatize_jax.sampler._model.observations import PRUNED, Observations, directions
@@ -15,7 +13,22 @@ _FIRST = 16  # trials
 _DIRECTIONS = 48
 
 
-def scaled_excess(observations: Observations) -> Array:
+def sort_keys(observations: Observations) -> Array:
+    """`Observations.sort_keys`, in which the objectives keep their weights as a search goes on.
+
+    A completed trial's key is how far it is from being the best in some direction.
+    """
+    keys, completed = observations.sort_keys(), observations.completed
+    if len(observations.losses) == 1:
+        return keys
+    scaled, shares = _scaled_excess(observations), directions(len(observations.losses), _DIRECTIONS)
+    weighted = scaled * (shares / shares.sum(axis=1, keepdims=True))[..., None]
+    along = weighted.max(axis=1) + 0.2 * scaled.mean(axis=0)  # [directions, capacity]
+    best = jnp.min(along, axis=1, keepdims=True, where=completed, initial=PRUNED)
+    return jnp.where(completed, (along - best).min(axis=0), keys)
+
+
+def _scaled_excess(observations: Observations) -> Array:
     """`[objectives, capacity]`: each loss above the lowest, in units of the first trials' median.
 
     A unit that followed the later trials would shrink for the objective that they favour, which
@@ -30,17 +43,3 @@ def scaled_excess(observations: Observations) -> Array:
     # An objective in which the first trials all tie is scaled by its worst.
     unit = jnp.fmin(median, observations.excess.max(axis=1, keepdims=True) + 1e-30)
     return jnp.minimum(observations.excess / unit, PRUNED / 100)
-
-
-def chebyshev(scaled: Array, shares: Array | np.ndarray) -> Array:
-    """`[capacity]`: the worst of the objectives, weighted by `shares[objectives]`."""
-    weighted = scaled * (shares / shares.sum())[:, None]
-    return weighted.max(axis=0) + 0.2 * scaled.mean(axis=0)
-
-
-def behind_front(observations: Observations) -> Array:
-    """`Observations.sort_keys`, by how far each trial is from being the best in some direction."""
-    scaled, completed = scaled_excess(observations), observations.completed
-    along = jax.vmap(chebyshev, (None, 0))(scaled, directions(len(scaled), _DIRECTIONS))
-    best = jnp.min(along, axis=1, keepdims=True, where=completed, initial=PRUNED)
-    return jnp.where(completed, (along - best).min(axis=0), observations.sort_keys())
