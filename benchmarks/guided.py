@@ -30,7 +30,7 @@ def with_list(sampler, trials):
 
 def with_study(sampler, trials):
     study = Study(SPACE, objectives="min", sampler=sampler, n_trials=trials)
-    study.optimize(lambda trial: sphere(trial.params.values()))
+    study.optimize(lambda trial: sphere(trial.params.values()), progress=False)
 
 
 def optimize(study, trials):

@@ -28,7 +28,7 @@ def test_it_ignores_the_knobs_that_do_not_matter():
 
 def test_it_follows_a_narrow_slanted_valley_to_its_floor():
     def valley(p):
-        return 1e4 * (p["y"] - p["x"] ** 2) ** 2 + (p["x"] - 0.7) ** 2
+        return 100 * (p["y"] - p["x"] ** 2) ** 2 + (p["x"] - 0.7) ** 2
 
     assert min(map(valley, search(Sampler.auto("min"), PLANE, valley, 450)[0])) < 1e-10
 

@@ -111,7 +111,7 @@ class _Elite(NamedTuple):
 def fit(observations: Observations) -> Offer:
     """In a kernel: learn from the trials that have ended, and give the way to offer candidates."""
     cube, keys = observations.cube, scalarize.sort_keys(observations)
-    latest = observations.informative & (observations.index >= observations.size - _LATEST)
+    latest = (keys < jnp.inf) & (observations.index >= observations.size - _LATEST)
     positions, present = observations.lowest(jnp.where(latest, -1, keys), _TRIALS)
     negated, order = lax.top_k(jnp.where(present, -keys[positions], -jnp.inf), _TRIALS)
     keys, present = jnp.minimum(-negated, FAILED), present[order]
