@@ -4,7 +4,7 @@ import math
 import numpy as np
 import pytest
 
-from somatize_jax import Sampler, SamplerError, Space
+from somatize_jax import Sampler, SamplerError, Space, pareto
 from tests.sampler.searching import PLANE, bowl, search
 
 SPACE = Space().real("x", 0, 1).choice("opt", ["adam", "sgd", "lion"])
@@ -57,3 +57,19 @@ def test_it_keeps_knobs_together_that_are_good_only_together():
 def test_its_settings_are_checked():
     with pytest.raises(SamplerError, match="quantile must be from 0 to 1"):
         Sampler.tpe("min", quantile=15)
+
+
+def test_with_several_goals_it_does_not_settle_on_one_end_of_a_concave_front():
+    space = PLANE
+    for knob in range(8):
+        space = space.real(f"z{knob}", 0, 1)
+
+    def scores(p):
+        radius = 1 + sum((p[f"z{knob}"] - 0.4) ** 2 for knob in range(8))
+        shares = p["x"] * p["y"], p["x"] * (1 - p["y"]), 1 - p["x"]
+        return tuple(radius * math.sqrt(share) for share in shares)
+
+    goals = ["min"] * 3
+    runs = [search(Sampler.tpe(goals, seed), space, scores, 100)[0] for seed in range(9)]
+    volumes = [pareto.hypervolume(list(map(scores, run)), (2, 2, 2), goals) for run in runs]
+    assert np.mean(volumes) > 6.2

@@ -26,8 +26,8 @@ from somatize_jax.sampler.history import VALUES, History
 from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob
 
-_GP_TRIALS = 256  # in a longer sweep, the Gaussian process costs more than it gains
-_GP_WAVE = 64  # its waves are padded to this, so that it is compiled once
+_GP_TRIALS = 128  # in a longer sweep, the Gaussian process costs more than it gains
+_GP_WAVE = 32  # its waves are padded to this, so that it is compiled once
 _FEW_TRIALS = 64  # for so few, optimising its code takes longer than it saves
 
 

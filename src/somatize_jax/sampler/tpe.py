@@ -132,10 +132,7 @@ def _mutated(cube: Cube, chosen: Array, widths: Array, rng: Rng, reflected: bool
     afresh |= cube.choice & (rng.uniform(*shape) < widths)
     drawn = jnp.where(afresh, rng.uniform(*shape), jnp.where(cube.choice, chosen, moved))
     # Now and then all the candidates take one random option, so none is ever out of reach.
-    # A branch needs that more often, since it looks bad until its own knobs have been tuned.
-    branches = np.isin(np.arange(cube.knobs), list(cube.layout.parents)) & cube.choice
-    chances = np.where(branches, 0.6 / max(branches.sum(), 2), 0.15 / cube.choice.sum())
-    forced = cube.choice & (rng.uniform(cube.knobs) < chances.astype(np.float32))
+    forced = cube.choice & (rng.uniform(cube.knobs) < 0.15 / cube.choice.sum())
     return jnp.where(forced, rng.uniform(cube.knobs), drawn)
 
 
