@@ -4,6 +4,7 @@ Both follow from the space, the goals, the seed and `n_trials`, and never from a
 """
 
 import functools
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from concurrent import futures
@@ -119,8 +120,13 @@ class DefaultSampler(samplers.Base):
             self._tried.update(_keys(words.T.copy().view(np.float64)).tolist())
         chosen = np.full((len(trials), len(space)), np.nan)
         missing = np.ones(len(trials), bool)
-        for offered in self._offers(trials, history, missing):
-            numbers = self._groups.confined(offered, chosen[~missing], trials.stop / self.n_trials)
+        progress = trials.stop / self.n_trials
+        offers = itertools.chain(
+            ((ranked[missing], progress) for ranked in self._preferred(trials, history)),
+            ((some, 1.0) for some in self._any_points(trials, missing)),
+        )
+        for offered, share in offers:
+            numbers = self._groups.confined(offered, chosen[~missing], share)
             new = self._take(numbers)
             places = np.flatnonzero(missing)[: len(numbers)][new]
             chosen[places], missing[places] = numbers[new], False
@@ -128,18 +134,19 @@ class DefaultSampler(samplers.Base):
                 break
         return chosen[~missing]
 
-    def _offers(self, trials: range, history: History, missing: np.ndarray) -> Iterator[np.ndarray]:
-        """Points for the trials that are still `missing` one, from the best to the last resort."""
-        if self.n_trials < self._points:
-            if trials.start:
-                if self._compiling:
-                    self._compiling.result()
-                ranked = self._guided(trials, history)
-            else:
-                ranked = self._first_wave(trials, history)[None]
-            for numbers in ranked:
-                yield numbers[missing]
-        total = min(self._grid.total(self._space), limits.LAST_TRIAL)
+    def _preferred(self, trials: range, history: History) -> np.ndarray:
+        """As `_guided`, for any wave. There is nothing to choose if every point is to be tried."""
+        if self.n_trials >= self._points:
+            return np.empty((0, len(trials), len(self._space)))
+        if not trials.start:
+            return self._first_wave(trials, history)[None]
+        if self._compiling:
+            self._compiling.result()
+        return self._guided(trials, history)
+
+    def _any_points(self, trials: range, missing: np.ndarray) -> Iterator[np.ndarray]:
+        """The last resort: points of a shuffled grid, as many at a time as are `missing`."""
+        total = min(self._grid.total(self._space), 4 * self.n_trials)
         walked = 0
         while walked < total:
             start = (trials.start + walked) % total
