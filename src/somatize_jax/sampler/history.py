@@ -90,21 +90,21 @@ class History:
 
     def __init__(
         self,
-        space: Space,
-        shape: Shape,
-        table: Any,
-        size: Any,
-        buffer: Buffer | None = None,
-        running: np.ndarray | None = None,
+        _space: Space,
+        _shape: Shape,
+        _table: Any,
+        _size: Any,
+        _buffer: Buffer | None = None,
+        _running: np.ndarray | None = None,
     ) -> None:
-        self.space = space
-        self._shape = shape
-        self._table = table  # uint32[rows, capacity]
-        self._size = size  # an int, or int32[] in a history that has been through a pytree map
-        self._buffer = buffer  # None in such a history too
+        self.space = _space
+        self._shape = _shape
+        self._table = _table  # uint32[rows, capacity]
+        self._size = _size  # an int, or int32[] in a history that has been through a pytree map
+        self._buffer = _buffer  # None in such a history too
         # The running trials at the end stay out of the table. A loop adds them for one proposal
         # and then goes on from the history without them, which must still have the table.
-        self._running = running
+        self._running = _running
 
     @classmethod
     def empty(cls, space: Space, capacity: int | None = None, objectives: int = 1) -> "History":
@@ -381,7 +381,7 @@ def _has_endless_values(knob: Knob) -> bool:
 
 @x64.kernel()
 def _add(
-    history: History, points: Points, scores: Array, state: ArrayLike, step: ArrayLike
+    history: History, points: Points, scores: x64.Pairs, state: ArrayLike, step: ArrayLike
 ) -> History:
     count = points.valid.size
     numbers = masked_pairs(points.drawn).reshape(count, -1)

@@ -1,7 +1,7 @@
 """Learning a covariance, and a warp of the scores, by a few steps up their posterior."""
 
 from collections.abc import Callable
-from typing import Generic, NamedTuple, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -100,7 +100,8 @@ def fit(cube: Cube, units: Array, excess: Array, doubts: Array, present: Array) 
 
 def _flat(logs: Prior, knobs: int) -> tuple[Array, Callable[[Array], LogParams[Array]]]:
     wide = logs._replace(lengths=tuple(np.full(knobs, logs.lengths)))
-    return flattened(LogParams(*(np.array(x, np.float32) for x in wide)))
+    start: list[Any] = [np.array(x, np.float32) for x in wide]
+    return flattened(LogParams(*start))
 
 
 def _covariance(cube: Cube, columns: Columns, logs: LogParams[Array]) -> Covariance:
