@@ -38,6 +38,13 @@ def compilations():
     return count
 
 
+@pytest.fixture
+def jax_settings_restored():
+    """For a test that interrupts any line, which may be one that was about to leave a `with`."""
+    with jax.default_device(None), jax.disable_jit(False), jax.debug_nans(False):
+        yield
+
+
 @pytest.fixture(scope="session")
 def python():
     """Run Python in a new process, with extra environment variables, and return what it did."""

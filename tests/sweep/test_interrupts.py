@@ -72,6 +72,7 @@ def interrupt_at(line):
     return lines
 
 
+@pytest.mark.usefixtures("jax_settings_restored")
 @pytest.mark.parametrize("kind", KINDS)
 def test_interrupts_at_random_lines_change_nothing(tmp_path, kind):
     expected, rng = run(kind), random.Random(kind)

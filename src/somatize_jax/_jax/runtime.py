@@ -76,7 +76,8 @@ def outside_trace() -> contextlib.AbstractContextManager[None]:
         return jax.ensure_compile_time_eval()
 
 
-def _outside_mesh() -> contextlib.AbstractContextManager[None]:
+def outside_mesh() -> contextlib.AbstractContextManager[None]:
+    """A context without the mesh that the caller may have set."""
     try:
         return _SET_MESH(None)
     except Exception:
@@ -101,7 +102,7 @@ def device() -> Any:
 @contextlib.contextmanager
 def scope() -> Iterator[None]:
     """Run now and on the device, whatever trace, mesh or `disable_jit` the caller is in."""
-    with jax.default_device(device()), outside_trace(), jax.disable_jit(False), _outside_mesh():
+    with jax.default_device(device()), outside_trace(), jax.disable_jit(False), outside_mesh():
         yield
 
 

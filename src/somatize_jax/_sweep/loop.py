@@ -79,6 +79,7 @@ class Loop:
             stack.callback(self._engine.close)
             # Naming the device spares tracing the routes that only others take.
             stack.enter_context(jax.default_device(self._device.handle))
+            stack.enter_context(runtime.outside_mesh())
             stack.enter_context(jax.disable_jit(False))
             stack.enter_context(jax.debug_nans(False))
             if options.store is None:
