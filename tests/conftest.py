@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import json
 import os
 import pathlib
@@ -12,6 +13,16 @@ import pytest
 
 # Each process would otherwise take most of a GPU's memory, and the tests start several.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
+# Nearly all of the tests' time is compilation. These settings halve it, and the library's own
+# kernels keep their options. The portable digests are checked without them.
+QUICK = "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+if "XLA_FLAGS" not in os.environ:
+    probe = [sys.executable, "-c", "import jax; jax.devices('cpu')"]  # XLA aborts on unknown flags
+    known = subprocess.run(probe, env=os.environ | {"XLA_FLAGS": QUICK}, capture_output=True)
+    os.environ["XLA_FLAGS"] = QUICK if known.returncode == 0 else ""
+jax.config.update("jax_disable_most_optimizations", True)
+gc.set_threshold(50_000, 20, 100)  # tracing makes many objects, and few cycles
 
 ROOT = pathlib.Path(__file__).parent.parent
 _COMPILED = []
@@ -36,6 +47,14 @@ def compilations():
         found += _COMPILED[before:]
 
     return count
+
+
+@pytest.fixture
+def optimized():
+    """For a test of bits that the compiler's optimisations could change."""
+    jax.config.update("jax_disable_most_optimizations", False)
+    yield
+    jax.config.update("jax_disable_most_optimizations", True)
 
 
 @pytest.fixture

@@ -137,6 +137,8 @@ FORECASTING = Family(
     forecast_verdicts,
     lambda mask: mask.tolist(),
 )
+LEARNING = GUIDED, SEVERAL, FORECASTING
+"""The families whose answers repeat on one machine only."""
 
 
 class Row(NamedTuple):
@@ -196,7 +198,7 @@ def digests():
     """A hash of each scheme's answers, to the bit, and of a few thousand points of each sampler."""
     found = {}
     for row in ROWS:
-        if row.family in (GUIDED, SEVERAL, FORECASTING):  # these repeat on one machine only
+        if row.family in LEARNING:
             continue
         answers = [answer(row, variant) for variant in range(3)]
         if row.family is SAMPLER:

@@ -17,6 +17,13 @@ from tests.schemes import ROWS, answer
 every = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
 
 
+@pytest.fixture(autouse=True)
+def portable_schemes_are_optimized(request):
+    row = getattr(request.node, "callspec", None) and request.node.callspec.params.get("row")
+    if row and row.family not in schemes.LEARNING:
+        request.getfixturevalue("optimized")
+
+
 def arguments(row, variant):
     return row.make(variant), *row.family.inputs(variant)
 
@@ -54,10 +61,11 @@ def test_jit_vmap_and_scan_agree_to_the_bit(row, wide):
         ways = [stacked([jitted(*one) for one in each])]
         if not wide:  # where 64 bits are at risk
             ways += [
-                jax.vmap(kernel)(*stacked(each)),
                 jax.jit(jax.vmap(jitted))(*stacked(each)),
                 jax.lax.scan(lambda _, one: (None, kernel(*one)), None, stacked(each))[1],
             ]
+        if not wide and row.family not in schemes.LEARNING:  # those take long to compile
+            ways += [jax.vmap(kernel)(*stacked(each))]
         assert jax.config.jax_enable_x64 == wide
     for found in ways:
         assert_same_answers(row, found, expected)
@@ -152,7 +160,7 @@ def test_kernels_lower_for_accelerators(row, platform):
 
 @pytest.mark.parametrize(
     "machine",
-    [{}, {"XLA_FLAGS": "--xla_cpu_max_isa=SSE4_2", "JAX_ENABLE_X64": "1"}],
+    [{"XLA_FLAGS": ""}, {"XLA_FLAGS": "--xla_cpu_max_isa=SSE4_2", "JAX_ENABLE_X64": "1"}],
     ids=["this one", "another instruction set, with x64 on"],
 )
 def test_answers_are_those_of_the_first_release_on_any_machine(python, machine):

@@ -7,6 +7,7 @@ import signal
 import sys
 import threading
 
+import jax
 import pytest
 
 from somatize_jax import Pruner, Study, StudyError
@@ -81,6 +82,7 @@ def test_whenever_ctrl_c_comes_no_trial_stays_running_and_the_record_is_the_same
             longest *= 1.1 if len(search.trials) == ended else 0.8
             ended = len(search.trials)
     assert interrupts > 0
+    assert jax.config.jax_default_device is None
     assert list((Study.load(store) if store else search).trials) == list(whole.trials)
 
 

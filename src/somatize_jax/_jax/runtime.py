@@ -26,7 +26,7 @@ import queue
 import threading
 import time
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent import futures
 from typing import Any, Literal, TypeGuard, TypeVar
 
@@ -99,21 +99,25 @@ def device() -> Any:
         return jax.local_devices(backend="cpu")[0]
 
 
-@contextlib.contextmanager
-def scope() -> Iterator[None]:
-    """Run now and on the device, whatever trace, mesh or `disable_jit` the caller is in."""
-    with jax.default_device(device()), outside_trace(), jax.disable_jit(False), outside_mesh():
-        yield
+def in_scope(function: Callable[[], T]) -> T:
+    """Run now and on the device, whatever trace, mesh or `disable_jit` the caller is in.
+
+    Ctrl-C can cut a `with` short as it begins or ends, which would leave the caller's own programs
+    on our device. The outer one changes nothing, and is there to put the caller's device back.
+    """
+    with (
+        jax.default_device(getattr(jax.config, "jax_default_device", None)),
+        jax.default_device(device()),
+        outside_trace(),
+        jax.disable_jit(False),
+        outside_mesh(),
+    ):
+        return function()
 
 
 def call(jitted: Callable[..., Any], args: tuple[object, ...], kwargs: dict[str, object]) -> Any:
-    """Call a jitted function in `scope`, and give its answer's arrays as numpy's."""
-
-    def run() -> Any:
-        with scope():
-            return jax.tree.map(np.asarray, jitted(*args, **kwargs))
-
-    return watched(run)
+    """Call a jitted function `in_scope`, and give its answer's arrays as numpy's."""
+    return watched(lambda: in_scope(lambda: jax.tree.map(np.asarray, jitted(*args, **kwargs))))
 
 
 def watched(function: Callable[[], T], *inputs: object) -> T:
@@ -218,8 +222,7 @@ def _usable_options() -> Options:
     options = {name: value for name, value in (_SMALL | _FULL).items() if name not in flags}
     while True:
         try:
-            with scope():
-                _nothing.lower().compile(options | {"xla_zzz": True})
+            in_scope(lambda: _nothing.lower().compile(options | {"xla_zzz": True}))
         except Exception as error:
             if "xla_zzz" in str(error):
                 return options
