@@ -6,6 +6,7 @@ Optuna's or our `n_trials`. It prints its seconds, and its winner's loss on fres
 
 import gc
 import json
+import pathlib
 import statistics
 import sys
 import time
@@ -21,7 +22,7 @@ from somatize_jax import Budget, sweep
 
 MODELS, SEEDS, FRESH_SEEDS, ALLOWED = ("mlp", "deep", "transformer"), 3, 4, 30
 SETUPS = "TPE", "TPE, Hyperband"
-LADDER = [32 * 2**power for power in range(8)]
+LADDER = [16 * 2**power for power in range(9)]
 
 
 def ours(task, data, folds, seed, trials):
@@ -46,10 +47,8 @@ def theirs(task, data, folds, seed, setup):
     pruner = optuna.pruners.NopPruner()
     if "Hyperband" in setup:
         pruner = optuna.pruners.HyperbandPruner(1, STEPS, 3)
-    scores, sampler = (
-        searches.jitted_scores(task, data, folds),
-        optuna.samplers.TPESampler(seed=seed),
-    )
+    scores = searches.jitted_scores(task, data, folds)
+    sampler = optuna.samplers.TPESampler(seed=seed)
     endless = task._replace(trials=10**6)
     return searches.with_optuna(endless, seed, scores, sampler, pruner, timeout=ALLOWED).best_params
 
@@ -73,10 +72,33 @@ def main(name, seed, search):
 
 def medians(name, search):
     runs = [fresh("benchmarks.good_model", name, seed, search) for seed in range(SEEDS)]
+    print(name, search, runs, file=sys.stderr)
     return [statistics.median(run[key] for run in runs) for key in ("loss", "seconds")]
 
 
+def plot(times):
+    """docs/good-model.png: for each model, Optuna's seconds and ours."""
+    from matplotlib import pyplot
+
+    figure, axes = pyplot.subplots(figsize=(7, 2.6), layout="tight")
+    places = np.arange(len(times))
+    theirs_, ours_ = np.transpose(list(times.values()))
+    for shift, taken, label, colour in [
+        (-0.19, theirs_, "Optuna", "#9ca3af"),
+        (0.19, ours_, "somatize-jax", "#2563eb"),
+    ]:
+        bars = axes.barh(places + shift, np.nan_to_num(taken), 0.36, label=label, color=colour)
+        axes.bar_label(bars, [f" {x:.0f} s" if x == x else " not reached" for x in taken])
+    axes.set(yticks=places, yticklabels=list(times), xlim=(0, 1.45 * theirs_.max()))
+    axes.set_xlabel("seconds to an equally good model, with compilation")
+    axes.invert_yaxis()
+    axes.legend(frameon=False, loc="lower right")
+    axes.spines[["top", "right"]].set_visible(False)
+    figure.savefig(pathlib.Path(__file__).parent.parent / "docs/good-model.png", dpi=110)
+
+
 def rows():
+    times = {}
     yield header(
         "model",
         "Optuna's best",
@@ -93,6 +115,7 @@ def rows():
             loss, taken = medians(name, trials)
             if loss <= target or taken > allowed:
                 break
+        times[name] = allowed, taken if loss <= target else np.nan
         ratio = f"{allowed / taken:.2g}x" if loss <= target else "not reached"
         yield line(
             name,
@@ -104,6 +127,8 @@ def rows():
             seconds(taken),
             ratio,
         )
+    if not fresh("benchmarks.searches", "ours", "logistic", 0, 1)["accelerated"]:
+        plot(times)
 
 
 if __name__ == "__main__":
