@@ -48,6 +48,8 @@ nav:
       - pruners.md
       - sweep.md
       - study.md
+      - lasting.md
+      - run.md
       - declaring.md
       - plots.md
       - coming-over.md

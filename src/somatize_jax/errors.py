@@ -105,5 +105,9 @@ class Pruned(Exception):
     """
 
 
+class TrialError(Exception):
+    """A trial has failed, and the message says all that there is to say: it needs no traceback."""
+
+
 class WorkerDied(Exception):
     """An executor lost the process that ran a task, and can go on with the others."""

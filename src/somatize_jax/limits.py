@@ -24,6 +24,18 @@ OBJECTIVES = 16
 GRID_STEPS = 2**16
 """Levels that a grid lays over a range."""
 
+RULED_POINTS = 2**20
+"""Combinations of a grid's levels among the knobs that rules name."""
+
+CONSTRAINTS = 32
+"""Bounds on metrics in one search."""
+
+REPEATS = 2**16
+"""Repeats of one trial, and trials that `confirm` runs again."""
+
+NOTE_BYTES = 2**20
+"""Bytes of JSON in one call of `note`."""
+
 
 def capacity(size: int, least: int = 1, coarse: int = 2**16) -> int:
     """The padded size that holds `size`, so that growing input compiles only now and then.

@@ -25,6 +25,7 @@ class Kind(enum.StrEnum):
     HALVING = "halving"
     REQUESTED = "requested"  # by `raise Pruned("why")`
     FORECAST = "forecast"
+    DISCARDED = "discarded"  # by `Study.discard`
 
     @property
     def code(self) -> int:
@@ -66,7 +67,7 @@ class Reason:
         bar: What that was held against. None if the trial diverged or asked to be pruned.
         count: How many trials set the bar or, for patience, the reports since it was set. For a
             forecast, how many completed trials it was learned from.
-        message: What the trial's code gave to `Pruned`.
+        message: What the trial's code gave to `Pruned`, or why it was discarded.
     """
 
     kind: str
@@ -77,6 +78,8 @@ class Reason:
     message: str = ""
 
     def __str__(self) -> str:
+        if self.kind == Kind.DISCARDED:
+            return f"{self.kind}: {self.message}"
         sentence = _SENTENCES.get(self.kind, _OWN_SENTENCE).format(**vars(self))
         return f"{self.kind} at step {self.step}: {sentence}"
 

@@ -7,7 +7,7 @@ from somatize_jax.errors import HistoryError
 
 
 class State(enum.StrEnum):
-    """One of a trial's five states. Each is equal to its name, such as `"completed"`.
+    """One of a trial's six states. Each is equal to its name, such as `"completed"`.
 
     Attributes:
         PENDING: It has a point, and is waiting to be run, or to be run again.
@@ -15,6 +15,7 @@ class State(enum.StrEnum):
         COMPLETED: It ended with a score that counts. Only such a trial can be the best.
         PRUNED: It was given up on, or it diverged.
         FAILED: It raised, or kept killing its worker.
+        DISCARDED: It was set aside. It stays on record, and no ranking, sampler or pruner sees it.
 
     Examples:
         >>> State.PRUNED == "pruned"
@@ -26,6 +27,7 @@ class State(enum.StrEnum):
     COMPLETED = "completed"
     PRUNED = "pruned"
     FAILED = "failed"
+    DISCARDED = "discarded"
 
     @classmethod
     def read(cls, text: object) -> "State":

@@ -1,6 +1,9 @@
+import copy
+import json
 import pickle
 import random
 
+import jax
 import pytest
 
 from somatize_jax import ReadError, Sampler, Space
@@ -97,3 +100,18 @@ def test_a_value_between_levels_is_refused_but_a_rounding_error_is_not():
     assert space.point({"x": 0.1 + 0.2})["x"] == 0.3
     with pytest.raises(ReadError, match=r"0\.1 to 0\.7 by 0\.2"):
         space.read("x=0.4")
+
+
+def test_a_point_goes_wherever_a_dict_does_and_stays_as_it_is():
+    point = Space().real("lr", 0, 1).int("depth", 1, 8).point({"lr": 0.5, "depth": 3})
+    assert json.loads(json.dumps(point)) == point
+    assert (point | {"lr": 1}, {"lr": 1} | point) == ({"lr": 1, "depth": 3}, point)
+    assert jax.jit(lambda params: params["lr"] * params["depth"])(point) == 1.5
+    merged = point
+    merged |= {"seed": 0}
+    for changed in (merged, point.copy(), copy.copy(point), copy.deepcopy(point)):
+        changed["lr"] = 0
+    for change in (lambda: point.update(lr=0), lambda: point.pop("lr"), point.clear):
+        with pytest.raises(TypeError, match="cannot be changed"):
+            change()
+    assert str(pickle.loads(pickle.dumps(point))) == "lr=0.5,depth=3"

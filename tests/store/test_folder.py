@@ -43,6 +43,59 @@ def test_a_study_of_format_version_1_opens_whole_and_goes_on(tmp_path):
     assert loaded.optimize(lambda trial: 0.1, progress=False).counts()["completed"] == 4
 
 
+def test_format_1_is_left_as_it_is_by_readers_and_migrated_by_the_first_writer(tmp_path):
+    folder = shutil.copytree(FIRST / "study", tmp_path / "copy")
+    before = list(Study.load(folder).trials)
+    assert (folder / "study.json").read_bytes() == (FIRST / "study/study.json").read_bytes()
+    wider = Study.load(folder, space=space(0).real("new", 0, 1, default=0), n_trials=7)
+    wider.optimize(lambda trial: trial.note(new=trial.params["new"]) or 0.1, progress=False)
+    assert json.loads((folder / "study.json").read_text())["version"] == 2
+    assert list(Study.load(folder).trials)[:4] == before[:4]
+    assert Study.load(folder).counts()["completed"] == 5
+
+
+KILLED_AT = """
+import os, signal, sys, traceback
+from somatize_jax import Study
+for fatal in range(1, 5):
+    if not os.fork():
+        calls = []
+        def fsync(descriptor, sync=os.fsync):
+            calls.append(descriptor)
+            os.kill(os.getpid(), signal.SIGKILL) if len(calls) == fatal else sync(descriptor)
+        os.fsync = fsync
+        Study.load(f"{sys.argv[1]}/{fatal}").stop()
+        os._exit(0)
+    print(os.wait()[1])
+"""
+
+
+def test_a_kill_at_any_step_of_the_migration_leaves_a_whole_store(tmp_path, python):
+    folders = [shutil.copytree(FIRST / "study", tmp_path / str(step)) for step in range(1, 5)]
+    assert python("-c", KILLED_AT, tmp_path).stdout.split() == ["9", "9", "9", "0"]
+    versions = [json.loads((folder / "study.json").read_text())["version"] for folder in folders]
+    assert versions == [1, 2, 2, 2]
+    for folder in folders:
+        assert list(Study.load(folder).trials) == list(Study.load(FIRST / "study").trials)
+        finished = Study.load(folder).optimize(lambda trial: 0.1, progress=False)
+        assert finished.counts()["completed"] == 4
+
+
+def test_a_study_of_format_version_2_opens_whole_and_goes_on(tmp_path):
+    loaded = Study.load(shutil.copytree(FIRST.with_name("store-v2") / "study", tmp_path / "copy"))
+    assert loaded.space == Space().int("x", 0, 9).int("y", 0, 9, default=2).where("x != y")
+    assert [(t.state, t.params, t.score, t.feasible, t.notes) for t in loaded.trials] == [
+        ("discarded", {"x": 0}, 0.0, True, {}),
+        ("completed", {"x": 1}, 1.0, False, {"run": [1, "a"]}),
+        ("completed", {"x": 3}, 3.0, True, {}),
+        ("completed", {"x": 7, "y": 2}, 7.0, True, {}),
+        ("pending", {"x": 4, "y": 2}, None, False, {}),
+    ]
+    assert (loaded.best_trial.index, loaded.best_trial.fold_scores) == (2, [2.0, 4.0])
+    loaded.optimize(lambda trial: {"loss": 2.0, "ms": 1}, progress=False)
+    assert [str(trial.params) for trial in loaded.trials[4:]] == ["x=4,y=2", "x=8,y=2"]
+
+
 def test_any_name_and_option_comes_back_with_its_type_and_the_files_are_strict_json(tmp_path):
     odd = (
         Space()
@@ -65,11 +118,9 @@ def test_any_name_and_option_comes_back_with_its_type_and_the_files_are_strict_j
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"freeze": {"x": 1}}, r"(?s)space.*0 to 5.*not.*x  int     1"),
         ({"objectives": [("loss", "max")]}, "goals.*'min'.*not.*'max'"),
         ({"score": "best"}, "score last, not best"),
         ({"steps": 4}, "steps 9, not 4"),
-        ({"budget": Budget.halving("min")}, "budget None, not halving"),
     ],
 )
 def test_a_folder_whose_scores_could_not_be_compared_is_refused_by_name(tmp_path, changes, message):
@@ -100,8 +151,8 @@ def test_a_newer_version_a_missing_study_and_a_damaged_line_are_refused(tmp_path
     with pytest.raises(StoreError, match="damaged at byte"):
         study(tmp_path)
     assert journal.read_bytes() == damaged
-    header.write_text(header.read_text().replace('"version": 1', '"version": 2'))
-    with pytest.raises(StoreError, match="format version 2"):
+    header.write_text(header.read_text().replace('"version": 2', '"version": 3'))
+    with pytest.raises(StoreError, match="format version 3"):
         Study(SPACE, objectives="min", store=tmp_path)
 
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import random
 import signal
 import sys
@@ -81,6 +82,7 @@ def test_whenever_ctrl_c_comes_no_trial_stays_running_and_the_record_is_the_same
             # On a slow machine the trials need longer to get anywhere.
             longest *= 1.1 if len(search.trials) == ended else 0.8
             ended = len(search.trials)
+    gc.collect()  # so that what was cut short is finalised in this test
     assert interrupts > 0
     assert jax.config.jax_default_device is None
     assert list((Study.load(store) if store else search).trials) == list(whole.trials)

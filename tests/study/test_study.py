@@ -1,4 +1,5 @@
 import math
+import shutil
 
 import pytest
 import torch
@@ -192,3 +193,22 @@ def test_verdicts_and_the_best_follow_the_record_through_a_retry():
     study.enqueue({"x": 0.5})
     why = study.optimize(objective, progress=False).trials[4].reason
     assert (why.bar, why.count) == (3.5, 4)
+
+
+def test_a_long_study_proposes_and_prunes_the_same_after_it_is_reopened(tmp_path):
+    def objective(trial):
+        for step in range(2):
+            trial.report_metric("score", bowl(trial.params) + 1 / (1 + step))
+
+    settings = {"steps": 2, "budget": Budget.halving("min", min_steps=1), "store": tmp_path}
+    first = study(3300, **settings)
+    run(first, objective)
+    assert 0.28 < first.counts()["completed"] / 3300 < 0.38
+    shutil.copytree(tmp_path, tmp_path / "copy", ignore=shutil.ignore_patterns("copy"))
+    steady = study(3310, sampler=Sampler.tpe("min"), **settings)
+    run(steady, objective)
+    for n_trials in (3304, 3310):
+        reopened = Study.load(tmp_path / "copy", n_trials=n_trials, sampler=Sampler.tpe("min"))
+        run(reopened, objective)
+    assert list(reopened.trials)[3300:] == list(steady.trials)[3300:]
+    assert min(bowl(trial.params) for trial in steady.trials[3300:]) < 1e-3

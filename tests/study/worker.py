@@ -34,6 +34,11 @@ def finish(folder, **changes):
     return seen
 
 
+def notes_its_seed(trial):
+    trial.note(seed=trial.seed, formula="=1+1")
+    return 0.0
+
+
 def die():
     os.kill(os.getpid(), signal.SIGKILL)
 

@@ -24,7 +24,7 @@ class Rng:
 
     def uniform(self, *shape: int) -> Array:
         """float32 in (0, 1)."""
-        top_bits = (self._words(shape) >> 41).astype(jnp.int32)
+        top_bits = (self.words(shape) >> 41).astype(jnp.int32)
         return (top_bits.astype(jnp.float32) + 0.5) * 2.0**-23
 
     def step(self, width: Array | float, *shape: int) -> Array:
@@ -33,7 +33,7 @@ class Rng:
         It is a sum of four uniforms, 18 bits long, times a width of 5 bits. That is exact, so a
         proposal keeps its bits however XLA orders the arithmetic around it.
         """
-        words = self._words(shape)
+        words = self.words(shape)
         total = sum((words >> shift) & 0xFFFF for shift in (0, 16, 32, 48))
         bell = (jnp.asarray(total, jnp.int32) - 2 * 0xFFFF).astype(jnp.float32) * 2.0**-16
         scale = jnp.float32(width * 3**0.5)
@@ -47,7 +47,8 @@ class Rng:
         radius = jnp.sqrt(-2 * jnp.log(self.uniform(*shape).astype(jnp.float64)))
         return radius * jnp.cos(2 * math.pi * self.uniform(*shape).astype(jnp.float64))
 
-    def _words(self, shape: tuple[int, ...]) -> Array:
+    def words(self, shape: tuple[int, ...]) -> Array:
+        """uint64, of which every bit is random."""
         return splitmix.output(self._next_stream(), jnp.arange(math.prod(shape)).reshape(shape))
 
     def _next_stream(self) -> Array:

@@ -18,9 +18,12 @@ from somatize_jax._sweep.results import SweepResults
 from somatize_jax._sweep.training import PyTree, SweepTrial, Training, as_training
 from somatize_jax._util import checks
 from somatize_jax.errors import SweepError
+from somatize_jax.report.results import Results
 from somatize_jax.sampler.base import searchable
 from somatize_jax.space import Space
 from somatize_jax.store.files import Location
+from somatize_jax.store.related import warm_start_from
+from somatize_jax.trials.constraints import GivenConstraints
 from somatize_jax.trials.feed import AnySampler
 from somatize_jax.trials.objectives import GivenGoals, Objectives
 from somatize_jax.trials.rules import Pruners, StoppingRules
@@ -38,6 +41,8 @@ def sweep(
     pruner: Pruners = None,
     stop: Pruners = None,
     score: str | None = None,
+    constraints: GivenConstraints | None = None,
+    warm_start: Location | Results | None = None,
     folds: PyTree = None,
     repeats: int = 1,
     aggregate: str = "mean",
@@ -72,6 +77,10 @@ def sweep(
         stop: One pruner or several, which end a trial early as completed.
         score: Which report is a trial's score: `"last"`, `"best"` or `"mean"`. The default is
             `"best"` with `stop=`, and `"last"` without.
+        constraints: The `(lower, upper)` bounds of metrics, with None for no bound. A trial that
+            is past one is never among the best, and guided samplers learn to avoid it.
+        warm_start: A related search: a folder, a `Study` or a sweep's results. Its best points are
+            tried first, and a guided sampler learns from its trials while they agree with these.
         folds: A pytree with a leading axis. Each trial is run on each slice, as `trial.fold`.
         repeats: How many keys to run each fold under.
         aggregate: How the folds and repeats make one report: their `"mean"`, their `"median"`, or
@@ -110,7 +119,7 @@ def sweep(
         Point({'x': 3})
     """
     training, objectives = as_training(training), Objectives.of(goal, watch)
-    rules = StoppingRules.of(objectives, score, pruner, stop, budget, training.reports)
+    rules = StoppingRules.of(objectives, score, pruner, stop, budget, training.reports, constraints)
     groups: Groups
     if sampler is None:
         groups = CappedGroups(searchable(space), static, max_groups)
@@ -135,6 +144,7 @@ def sweep(
         inputs=Inputs(seed, data, folds, repeats, batches),
         groups=groups,
         wave=wave,
+        warm_start=warm_start_from(warm_start, space, objectives),
     )
     keep = checks.whole(keep, "keep", SweepError, 0, limits.TRIALS)
     return Loop(plan, Options(Device.of(mesh), batch_size, keep, store, listener, progress)).run()

@@ -1,5 +1,7 @@
 """A sweep in a folder: its finished waves in the journal, and the rest in `checkpoint.npz`."""
 
+import functools
+import hashlib
 import io
 import json
 import math
@@ -40,7 +42,8 @@ class Checkpoint:
     def __init__(self, store: files.Location, plan: Plan, device: Device) -> None:
         self.folder = files.locate(store)
         self._path, self._plan, self._device = self.folder / "checkpoint.npz", plan, device
-        self._journal = journals.FileJournal(self.folder, plan.rules.new_table(plan.space))
+        migrate = functools.partial(headers.migrate, self.folder)
+        self._journal = journals.FileJournal(self.folder, plan.rules.new_table(plan.space), migrate)
         self.saved: Arrays = {}
         self.notes: dict[str, Any] = {}
 
@@ -241,7 +244,7 @@ def _end(table: TrialTable, row: int) -> Entry:
     if row in table.errors:
         entry["error"] = table.errors[row]
     if row in table.schedules:
-        entry["schedule"] = [[report, point] for report, point in table.schedules[row]]
+        entry["schedule"] = [[report, str(point)] for report, point in table.schedules[row]]
     return entry
 
 
@@ -263,6 +266,9 @@ def _header(plan: Plan) -> headers.Header:
         fixed["every"] = [plan.training.every, plan.training.steps]
     if plan.aggregate is not Aggregate.MEAN:
         fixed["aggregate"] = plan.aggregate
+    if plan.warm_start:
+        text = json.dumps(plan.warm_start.for_json(plan.space))
+        fixed["warm_start"] = hashlib.sha256(text.encode()).hexdigest()[:32]
     if inputs.batches:
         fixed["batches"] = fingerprint.of_arrays(inputs.first_batch, inputs.batch.leaves)
     return headers.describe(plan.space, rules, fixed)

@@ -23,8 +23,8 @@ from somatize_jax.sampler import base
 from somatize_jax.sampler._model.cube import Cube
 from somatize_jax.sampler._model.guided import Context
 from somatize_jax.sampler._model.local import Local
-from somatize_jax.sampler.history import VALUES, History
-from somatize_jax.space import Space
+from somatize_jax.sampler.history import HASH, VALUES, History, hash_points
+from somatize_jax.space import Space, allowed
 from somatize_jax.space.knob import Knob
 
 _GP_TRIALS = 128  # in a longer sweep, the Gaussian process costs more than it gains
@@ -91,7 +91,8 @@ class DefaultSampler(samplers.Base):
         levels = max(map(_levels, space.knobs))
         most = min(n_trials or limits.TRIALS, limits.GRID_STEPS)
         self._grid = samplers.Grid(int(min(levels, most + 1, limits.GRID_STEPS)), seed)
-        self._points = self._grid.total(space) if levels <= most else math.inf
+        checkable = not space.layout.rules or self._grid._ruled_size(space) <= limits.RULED_POINTS
+        self._points = self._grid.total(space) if levels <= most and checkable else math.inf
         if n_trials is None and self._points > limits.TRIALS:
             raise SweepError("the space has too many points to try them all, so give n_trials.")
         self.n_trials = int(min(n_trials or math.inf, self._points))
@@ -113,15 +114,20 @@ class DefaultSampler(samplers.Base):
     def _history_capacity(self, n_trials: int) -> int:
         return limits.capacity(n_trials, 64)
 
-    def _ask_numbers(self, space: Space, trials: range, history: History | None) -> np.ndarray:
+    def _ask_numbers_after(
+        self, first: np.ndarray, space: Space, trials: range, history: History | None
+    ) -> np.ndarray:
         assert history is not None
         if len(self._tried) < trials.start:  # the sweep has been resumed
-            words = history._table[VALUES : VALUES + 2 * len(space), : len(history)]
-            self._tried.update(_keys(words.T.copy().view(np.float64)).tolist())
+            columns = history._table[:, : len(history)]
+            words = columns[VALUES : VALUES + 2 * len(space)].T.copy()
+            tried = words[hash_points(words) == columns[HASH]]  # and not only hints
+            self._tried.update(_keys(tried.view(np.float64)).tolist())
         chosen = np.full((len(trials), len(space)), np.nan)
         missing = np.ones(len(trials), bool)
         progress = trials.stop / self.n_trials
         offers = itertools.chain(
+            [(first, progress)] if len(first) else [],
             ((ranked[missing], progress) for ranked in self._preferred(trials, history)),
             ((some, 1.0) for some in self._any_points(trials, missing)),
         )
@@ -145,13 +151,15 @@ class DefaultSampler(samplers.Base):
         return self._guided(trials, history)
 
     def _any_points(self, trials: range, missing: np.ndarray) -> Iterator[np.ndarray]:
-        """The last resort: points of a shuffled grid, as many at a time as are `missing`."""
-        total = min(self._grid.total(self._space), 4 * self.n_trials)
+        """The last resort: points in a random order, as many at a time as are `missing`."""
+        endless = self._points == math.inf and self._space.layout.rules
+        source = samplers.Random(self._local.seed) if endless else self._grid
+        total = min(source.total(self._space) or limits.LAST_TRIAL, 4 * self.n_trials)
         walked = 0
         while walked < total:
             start = (trials.start + walked) % total
             block = range(start, min(start + max(len(trials), 1024), total))
-            numbers = self._grid._ask_numbers(self._space, block, None)
+            numbers = source._ask_numbers(self._space, block, None)
             walked += len(block)
             while len(numbers):
                 some, numbers = np.split(numbers, [missing.sum()])
@@ -160,8 +168,7 @@ class DefaultSampler(samplers.Base):
     def _first_wave(self, trials: range, history: History) -> np.ndarray:
         if len(trials) < self.n_trials:  # the next wave's kernel compiles while this one trains
             compiler = futures.ThreadPoolExecutor(1)
-            empty = History.empty(self._space, history.capacity, self._local._objectives)
-            self._compiling = compiler.submit(self._guided, trials[:1], empty)
+            self._compiling = compiler.submit(self._guided, trials[:1], history._emptied())
             compiler.shutdown(wait=False)
         index = np.arange(len(trials), dtype=np.uint32)
         run = _first_points.on_host_unoptimized
@@ -185,11 +192,12 @@ class DefaultSampler(samplers.Base):
         return np.concatenate(blocks, axis=1)[:, : len(trials)]
 
     def _take(self, numbers: np.ndarray) -> np.ndarray:
-        """Which of some points are new. From now on they count as tried."""
-        new = np.zeros(len(numbers), bool)
+        """Which of some points are new and meet the rules. From now on they count as tried."""
+        new = allowed.holds(self._space.layout, numbers)
         for row, key in enumerate(_keys(numbers).tolist()):
-            new[row] = key not in self._tried
-            self._tried.add(key)
+            new[row] &= key not in self._tried
+            if new[row]:
+                self._tried.add(key)
         return new
 
 
@@ -206,7 +214,9 @@ def _first_points(sobol: samplers.Sobol, space: Space, index: Array | np.ndarray
     if len(index) <= 8:
         units = jnp.where(cube.choice, units, 0.1875 + 0.625 * units)
     declared = (index == 0)[:, None] & ~jnp.isnan(cube.row.default)
-    return x64.pack(cube.masked(jnp.where(declared, cube.row.default, cube.numbers(units))))
+    numbers = jnp.where(declared, cube.row.default, cube.numbers(units))
+    streams = allowed.streams(sobol.seed, jnp.asarray(index))
+    return x64.pack(cube.masked(allowed.redrawn(space.layout, space.table, numbers, streams)))
 
 
 def _wide_wave(n_trials: int) -> int:

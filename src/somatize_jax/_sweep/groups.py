@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from somatize_jax import limits
 from somatize_jax._sweep.model import Lane
 from somatize_jax._util import checks
 from somatize_jax.errors import SweepError
@@ -52,7 +53,11 @@ class Groups:
             return 1
         knobs = enumerate(self._space.knobs)
         traced = {k.slot.name: k.slot.value(k.low) for at, k in knobs if at not in self.static}
-        groups = min(trials, Grid(self._most + 1).total(self._space.freeze(traced)))
+        rules = [rule for rule in self._space.layout.rules if set(rule.knobs) <= set(self.static)]
+        statics, grid = Space(self._space.knobs).freeze(traced), Grid(self._most + 1)
+        if rules and grid._ruled_size(ruled := Space(statics.knobs, rules)) <= limits.RULED_POINTS:
+            statics = ruled
+        groups = min(trials, max(grid._size(statics), 1))
         self._admit(groups)
         return groups
 

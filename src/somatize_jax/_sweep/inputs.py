@@ -1,5 +1,6 @@
 """What every trial of a sweep is given: the seed, the data, the folds and the batches."""
 
+import copy
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
-from somatize_jax import splitmix
+from somatize_jax import limits, splitmix
 from somatize_jax._sweep import trees
 from somatize_jax._sweep.training import PyTree
 from somatize_jax._sweep.trees import Leaves
@@ -47,7 +48,7 @@ class Inputs:
         if key.shape != (2,):
             raise SweepError(f"a sweep takes one seed, not {key.shape[:-1]} of them.")
         self.repeats = checks.whole(
-            1 if repeats is None else repeats, "repeats", SweepError, 1, 2**16
+            1 if repeats is None else repeats, "repeats", SweepError, 1, limits.REPEATS
         )
         data_arrays, self.data = trees.split(data, "data", numbers=False)
         fold_arrays, self.fold = trees.split(folds, "folds", numbers=False)
@@ -63,6 +64,14 @@ class Inputs:
         self.first_batch, self.batch = trees.split(batches and batches(0), "a batch", numbers=True)
         size = sum(array.nbytes for array in self.first_batch)
         self.block = min(max(_BLOCK_BYTES // max(size, 1), 1), _BLOCK_STEPS)
+
+    def repeated(self, seed: splitmix.Seed, repeats: int) -> "Inputs":
+        """These inputs, with another seed and another number of repeats."""
+        other = copy.copy(self)
+        other.repeats, other.runs = repeats, self.folds * repeats
+        other.stacked = self.stacked or repeats > 1
+        other.shared = self.shared._replace(key=splitmix.key(seed))
+        return other
 
     def batch_at(self, step: int) -> Leaves:
         """The arrays of one step's batch."""

@@ -1,6 +1,7 @@
 """Which knobs and keys led to each trial's state. Only population-based training changes them."""
 
 import bisect
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,6 +34,15 @@ class Lineage:
         self._plan, self._table = plan, table
         self._legs: dict[int, list[Leg]] = {}
         self.copied_at = 0, 0
+        budget = plan.rules.budget
+        turns = [report for schedule in plan.schedules for report, _ in schedule]
+        self._every = budget.every if isinstance(budget, Pbt) else math.gcd(*turns)
+
+    def follow_schedules(self) -> None:
+        """Give the trials the legs of the plan's schedules, with keys of their own."""
+        for trial, schedule in enumerate(self._plan.schedules):
+            if len(schedule) > 1:
+                self._set(trial, [Leg(report, trial, point.numbers) for report, point in schedule])
 
     def lanes(self, trials: Rows, step: int) -> Lane:
         """The lanes in which some trials' states take a step."""
@@ -46,11 +56,8 @@ class Lineage:
 
     def boundary(self, step: int) -> int:
         """The first step after this one at which `lanes` may change."""
-        training, budget = self._plan.training, self._plan.rules.budget
-        if not isinstance(budget, Pbt):
-            return training.steps
-        span = budget.every * training.every
-        return (step // span + 1) * span
+        span = self._every * self._plan.training.every
+        return (step // span + 1) * span if span else self._plan.training.steps
 
     def copy(self, sources: Rows, targets: Rows, numbers: np.ndarray, report: int) -> None:
         """Note that some trials have taken others' states, and go on at `numbers`."""

@@ -1,6 +1,7 @@
 """The sweep's loop: waves of trials, each run from rung to rung. It decides nothing itself."""
 
 import contextlib
+import dataclasses
 import functools
 import signal
 import sys
@@ -16,6 +17,7 @@ from somatize_jax._jax import runtime
 from somatize_jax._sweep.checkpoint import Checkpoint
 from somatize_jax._sweep.device import Device
 from somatize_jax._sweep.engine import Engine
+from somatize_jax._sweep.groups import Groups
 from somatize_jax._sweep.job import Context, FoundNan
 from somatize_jax._sweep.lineage import Lineage
 from somatize_jax._sweep.model import Model
@@ -27,11 +29,13 @@ from somatize_jax._sweep.resuming import Saver
 from somatize_jax._util import checks, signals
 from somatize_jax._util.waiting import LOG
 from somatize_jax.budget import Pbt
-from somatize_jax.errors import ResultsError, StoreError
+from somatize_jax.errors import ResultsError, StoreError, SweepError
 from somatize_jax.state import State
 from somatize_jax.store.files import Location
+from somatize_jax.trials import confirmation
 from somatize_jax.trials.curves import Rows
 from somatize_jax.trials.feed import SamplerFeed
+from somatize_jax.trials.scoring import violations
 from somatize_jax.trials.table import TrialTable
 
 SAVE_SECONDS = 60.0
@@ -120,7 +124,7 @@ class Loop:
             self._waves = plan.waves(saver.store.notes.get("counts", ()))
         feed = None
         if not isinstance(plan.source, np.ndarray):
-            feed = SamplerFeed(plan.source, plan.rules, self._table, plan.n_trials)
+            feed = SamplerFeed(plan.source, plan.rules, self._table, plan.n_trials, plan.warm_start)
         self._engine.add_groups(self._waves, self._possible_groups, compile_now=not saved)
         if plan.rules.budget and not saved:
             self._engine.compilers.submit(
@@ -128,6 +132,7 @@ class Loop:
             )
         if isinstance(plan.source, np.ndarray):
             self._enter(plan.source, compile_now=not saved)
+            self._lineage.follow_schedules()
         elif feed and not plan.guided:
             self._enter(feed.propose_many(range(plan.n_trials)), compile_now=not saved)
         if saver and saved:
@@ -149,7 +154,13 @@ class Loop:
         engine.members[rows] = members
         engine.add_groups(self._waves, self._possible_groups, compile_now)
         for group in np.unique(members).tolist():
-            self._recorder.reserve(rows[members == group], engine.programs[group].model.metrics)
+            metrics = engine.programs[group].model.metrics
+            if missing := set(self._table.constraints.metrics) - set(metrics):
+                raise SweepError(
+                    f"{min(missing)!r} has a constraint, but the metrics are {list(metrics)}. "
+                    "Return it in a dict with the score."
+                )
+            self._recorder.reserve(rows[members == group], metrics)
         self._table.append(numbers)
 
     def _resume(self, saver: Saver, saved: range) -> None:
@@ -195,6 +206,9 @@ class Loop:
             for group in np.unique(groups).tolist():
                 own = rows[groups == group]
                 scores = self._table.scores[own, plan.rules.objectives.watched]
+                past = (violations(self._table, own) > 0).any(axis=1)
+                if not past.all():  # those that are past a bound copy, and are not copied
+                    scores[past] = np.nan
                 parents, numbers = budget._exploit(
                     plan.space,
                     self._table.numbers(own),
@@ -267,7 +281,8 @@ class Loop:
             states[trial] = engine.programs[engine.members[trial]].model.skeleton.fill(arrays)
         models = [program.model for program in engine.programs]
         again = functools.partial(_replay, table, models, engine.members, self._lineage)
-        return SweepResults(table, states, again, interrupted)
+        confirm = functools.partial(_confirm, self._plan, self._options, table)
+        return SweepResults(table, states, again, confirm, interrupted)
 
     def _locate_nan(self, trial: int, steps: int) -> FloatingPointError:
         """Run a trial again without `jit`, for JAX to raise at the line that makes a NaN."""
@@ -301,6 +316,25 @@ class Loop:
             yield
             self._show()
             bar.total = bar.n  # pruners leave some of the planned steps untaken
+
+
+def _confirm(
+    plan: Plan, options: Options, table: TrialTable, rows: Rows, repeats: int
+) -> SweepResults:
+    """A sweep of some trials' points alone, under other keys."""
+    static = [plan.space.layout[position].name for position in plan.groups.static]
+    again = dataclasses.replace(
+        plan,
+        source=table.numbers(rows),
+        n_trials=len(rows),
+        rules=plan.rules.unpruned(),
+        inputs=plan.inputs.repeated(confirmation.fresh_seed(plan.inputs.shared.key, 0), repeats),
+        groups=Groups(plan.space, static, len(plan.groups.examples)),
+        wave=None,
+        warm_start=None,
+        schedules=[table.schedules.get(row, ()) for row in rows.tolist()],
+    )
+    return Loop(again, options._replace(store=None, listener=None)).run()
 
 
 def _replay(

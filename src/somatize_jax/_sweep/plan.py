@@ -20,8 +20,9 @@ from somatize_jax.budget import Auto, Pbt
 from somatize_jax.errors import SweepError
 from somatize_jax.goal import agree
 from somatize_jax.pruner.curves import Scoring
-from somatize_jax.space import Space
+from somatize_jax.space import Point, Space
 from somatize_jax.trials import feed
+from somatize_jax.trials.hints import WarmStart
 from somatize_jax.trials.rules import StoppingRules
 
 Source = feed.AnySampler | np.ndarray
@@ -57,6 +58,7 @@ class Plan:
 
     Attributes:
         wave: The size of every wave, if that is fixed.
+        schedules: For a list of points, the `(report, point)` pairs that each is to follow.
     """
 
     training: Training
@@ -68,6 +70,8 @@ class Plan:
     inputs: Inputs
     groups: Groups
     wave: int | None
+    warm_start: WarmStart | None = None
+    schedules: Sequence[Sequence[tuple[int, Point]]] = ()
 
     def __post_init__(self) -> None:
         agree(self.rules.objectives.for_sampler, self.source)
@@ -81,6 +85,11 @@ class Plan:
             raise SweepError(
                 f"under {self.rules.budget} a trial's earlier reports may be of a state that "
                 'it has given up, so it needs score="last".'
+            )
+        if self.warm_start and isinstance(self.source, np.ndarray | samplers.Grid):
+            raise SweepError(
+                "a grid or a list of points is run as it is, so warm_start= could change nothing. "
+                "Leave one of them out."
             )
         if self.wave is not None:
             self.wave = checks.whole(self.wave, "wave", SweepError, 1, limits.TRIALS)

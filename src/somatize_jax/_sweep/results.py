@@ -3,10 +3,14 @@
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 from somatize_jax._sweep.training import PyTree
 from somatize_jax._util import checks
 from somatize_jax.errors import ResultsError
 from somatize_jax.report.results import Results
+from somatize_jax.trials import confirmation
+from somatize_jax.trials.curves import Rows
 from somatize_jax.trials.table import TrialTable
 from somatize_jax.trials.trial import Trial
 
@@ -33,14 +37,16 @@ class SweepResults(Results):
         _table: TrialTable,
         _states: dict[int, PyTree],
         _replay: Callable[[int, int, int, bool], Replayed],
+        _confirm: "Callable[[Rows, int], SweepResults]",
         _interrupted: bool,
     ) -> None:
         self.space, self.objectives = _table.space, _table.objectives
         self._table, self._states, self.interrupted = _table, _states, _interrupted
         self._replay: Callable[[int, int, int, bool], Replayed] | None = _replay
+        self._confirm: Callable[[Rows, int], SweepResults] | None = _confirm
 
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_replay": None}  # which holds the user's functions and data
+        return vars(self) | {"_replay": None, "_confirm": None}  # which hold the user's functions
 
     @property
     def best_state(self) -> PyTree:
@@ -71,8 +77,8 @@ class SweepResults(Results):
         index = self._index(trial)
         if index not in self._states:
             raise ResultsError(
-                f"the state of trial {index} was not kept: {len(self._states)} of the best were. "
-                "Raise keep=, or make it again with replay."
+                f"the state of trial {self._table.trial(index).index} was not kept: "
+                f"{len(self._states)} of the best were. Raise keep=, or make it again with replay."
             )
         return self._states[index]
 
@@ -108,6 +114,42 @@ class SweepResults(Results):
             )
         return self._replay(self._index(trial), fold, repeat, jit)
 
+    def confirm(self, top: int = 5, repeats: int = 16) -> "SweepResults":
+        """Train the best few trials again with fresh keys, since the best of many is partly luck.
+
+        Args:
+            top: How many of the best trials.
+            repeats: How many keys to run each fold under. No trial is pruned.
+
+        Returns:
+            Those trials, with their own indices, ranked by the fresh scores alone. The same call
+            always gives the same results.
+
+        Raises:
+            ResultsError: If no trial has completed, a count is out of range, or these results came
+                from a pickle.
+
+        Examples:
+            >>> import jax
+            >>> from somatize_jax import Sampler, Space, sweep
+            >>> noisy = lambda trial: trial.params["x"] + jax.random.normal(trial.key)
+            >>> space = Space().int("x", 1, 5)
+            >>> results = sweep(noisy, space, Sampler.grid(), goal="min", progress=False)
+            >>> results.confirm(top=3, repeats=64).best_trial.params
+            Point({'x': 1})
+        """
+        if self._confirm is None:
+            raise ResultsError("a pickle of results does not hold your functions, to confirm with.")
+        rows, repeats = confirmation.finalists(self._table, top, repeats)
+        confirmed, indices = self._confirm(rows, repeats), self._table.indices
+        confirmed._table.indices = rows if indices is None else indices[rows]
+        return confirmed
+
     def _index(self, trial: Trial | int) -> int:
-        index = trial.index if isinstance(trial, Trial) else trial
-        return checks.whole(index, "a trial's index", ResultsError, 0, self._table.size - 1)
+        """A trial's row."""
+        index, indices = trial.index if isinstance(trial, Trial) else trial, self._table.indices
+        if indices is None:
+            return checks.whole(index, "a trial's index", ResultsError, 0, self._table.size - 1)
+        if checks.trial(index, ResultsError) not in indices:
+            raise ResultsError(f"trial {index} is not among those confirmed, {indices.tolist()}.")
+        return int(np.searchsorted(indices, index))

@@ -12,7 +12,7 @@ from somatize_jax._jax import arrays
 from somatize_jax.budget.base import Base
 from somatize_jax.errors import BudgetError
 from somatize_jax.goal import Goal, loss
-from somatize_jax.space import Space, scale
+from somatize_jax.space import Space, allowed, scale
 
 _WORD = 4  # of a seed; the lower ones are for random search, the models and the guided samplers
 _REACH = 0.15  # the furthest that a knob moves, as a share of its range on its own scale
@@ -55,15 +55,18 @@ class Pbt(Base):
     ) -> tuple[np.ndarray, np.ndarray]:
         """On the host: the position of the trial whose state each goes on from, and its numbers.
 
-        The trials lie at `numbers[trials, knobs]`. The `static` knobs are never moved.
+        The trials lie at `numbers[trials, knobs]`. The `static` knobs are never moved, and no knob
+        is if the move would break a rule.
         """
         count, size = len(trials), limits.capacity(len(trials), 16)
         moves = ~np.isin(np.arange(len(space)), static)
         table = x64.to_pairs(arrays.padded(np.column_stack([scores, trials, numbers]), size))
-        parents, moved = _exploit.on_host(
+        chosen, pairs = _exploit.on_host(
             self, space, table, moves, key, np.array([count, report], np.int32)
         )
-        return np.asarray(parents)[:count], x64.from_pairs(moved)[:count]
+        parents, moved = np.asarray(chosen)[:count], x64.from_pairs(pairs)[:count]
+        obeys = allowed.holds(space.layout, moved)
+        return parents, np.where(obeys[:, None], moved, numbers[parents])
 
 
 @x64.kernel(effort="small")

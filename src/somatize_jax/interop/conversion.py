@@ -21,6 +21,7 @@ from somatize_jax.space import Space
 from somatize_jax.space.knob import Knob
 from somatize_jax.state import State
 from somatize_jax.study import Study
+from somatize_jax.trials.scoring import violations
 from somatize_jax.trials.table import TrialTable
 
 optuna = need("optuna", "optuna")
@@ -48,15 +49,16 @@ def to_optuna(results: Results, storage: Any = None, study_name: str | None = No
         study_name=study_name or getattr(results, "name", None),
         directions=[f"{goal}imize" for goal in results.objectives.goals],
     )
-    knobs = {knob: distribution_of(knob) for knob in results.space.knobs}
-    for trial in results._read(lambda table: _ended_trials(table, knobs)):
+    for trial in results._read(_ended_trials):
         study.add_trial(trial)
     return study
 
 
-def _ended_trials(table: TrialTable, knobs: dict[Knob, Any]) -> list[Any]:
+def _ended_trials(table: TrialTable) -> list[Any]:
+    spaces = [table.space, *table.points.spaces]
+    knobs = {space: {knob: distribution_of(knob) for knob in space.knobs} for space in spaces}
     return [
-        _frozen(table, row, knobs)
+        _frozen(table, row, knobs[table.points.space_of(row)])
         for row in np.flatnonzero(table.states > State.RUNNING.code).tolist()
     ]
 
@@ -71,17 +73,21 @@ def _frozen(table: TrialTable, row: int, knobs: dict[Knob, Any]) -> Any:
             params[slot.name] = choices_of(knob)[int(x)] if slot.options else slot.value(x)
             distributions[slot.name] = distribution
     scores = np.ravel(np.nan if trial.score is None else trial.score)
-    scored = trial.state is not State.FAILED and not np.isnan(scores).any()
+    state = State.FAILED if trial.state is State.DISCARDED else trial.state
+    scored = state is not State.FAILED and not np.isnan(scores).any()
     curve = trial.metrics.get(objectives[0], ()) if len(objectives) == 1 else ()
     column = table.curves.get((objectives[0], None))
     labels = column.labels(row).tolist() if column and column.has(row) else range(len(curve))
+    causes = {key: str(why) for key in ("reason", "error") if (why := getattr(trial, key))}
+    past = violations(table, np.array([row]))[0]
     theirs = optuna.trial.create_trial(
-        state=next(state for state, ours in STATES.items() if ours is trial.state),
+        state=next(theirs for theirs, ours in STATES.items() if ours is state),
         params=params,
         distributions=distributions,
         values=scores.tolist() if scored else None,
         intermediate_values=dict(zip(labels, curve, strict=False)),
-        user_attrs={key: str(why) for key in ("reason", "error") if (why := getattr(trial, key))},
+        user_attrs={**causes, **trial.notes},
+        system_attrs={"constraints": np.nan_to_num(past, nan=1).tolist()} if len(past) else {},
     )
     theirs.datetime_start = start = datetime.datetime.fromtimestamp(trial.started or 0)
     theirs.datetime_complete = start + datetime.timedelta(seconds=trial.duration)

@@ -23,6 +23,7 @@ COLOURS = {
     State.FAILED: "#dc2626",
     State.RUNNING: "#16a34a",
     State.PENDING: "#9ca3af",
+    State.DISCARDED: "#e5e7eb",
 }
 
 
@@ -71,6 +72,18 @@ def dots(
         | hover
         | more
     )
+
+
+def scored_dots(
+    table: TrialTable, trials: np.ndarray, x: np.ndarray, y: np.ndarray, **more: object
+) -> list[dict[str, Any]]:
+    """Some completed trials as markers, with the infeasible ones in grey."""
+    meets = table.feasible(trials)
+    traces = [dots(State.COMPLETED, trials[meets], x[meets], y[meets], **more)]
+    if not meets.all():
+        named = more | {"name": "infeasible"}
+        traces.append(dots(State.PENDING, trials[~meets], x[~meets], y[~meets], **named))
+    return traces
 
 
 def score_axis(table: TrialTable, objective: int, values: np.ndarray) -> dict[str, Any]:

@@ -25,7 +25,7 @@ def importances(table: TrialTable, objective: int) -> dict[str, float]:
         bound = scores[int(0.95 * (len(rows) - 1) + 0.5)]
         scores = np.clip(scores, *sorted((scores[0], bound))) if bound != scores[0] else scores
     scores = scores / 2 - scores[0] / 2
-    numbers = np.nan_to_num(table.numbers(rows), nan=-np.inf, neginf=-np.inf)
+    numbers = np.nan_to_num(table.points.own_numbers(rows), nan=-np.inf, neginf=-np.inf)
     places = np.stack([np.unique(column, return_inverse=True)[1] for column in numbers.T], axis=1)
     forest = need("sklearn.ensemble", "plots").ExtraTreesRegressor(
         32, min_samples_leaf=1 + len(rows) // 500, random_state=0

@@ -9,11 +9,11 @@ from somatize_jax.report.figures import (
     COLOURS,
     DOTS,
     Figure,
-    dots,
     figure,
     knob_axis,
     plain,
     score_axis,
+    scored_dots,
     thinned,
     ticks,
 )
@@ -54,14 +54,14 @@ def slices(table: TrialTable, objective: int, knobs: Sequence[str] | None) -> Fi
         _chosen(table, objective, knobs),
     )
     rows = thinned(everyone, DOTS // 2, 200)
-    numbers, scores = table.numbers(rows), table.scores[rows, objective]
+    numbers, scores = table.points.own_numbers(rows), table.scores[rows, objective]
     across, traces, layout = min(len(positions), _ACROSS), [], {}
     for panel, position in enumerate(positions):
         suffix = str(panel + 1) if panel else ""  # as plotly numbers its axes
         active = ~np.isnan(numbers[:, position])
         axes = {"xaxis": f"x{suffix}", "yaxis": f"y{suffix}"}
         x, y = numbers[active, position], scores[active]
-        traces.append(dots(State.COMPLETED, rows[active], x, y, **axes))
+        traces += scored_dots(table, rows[active], x, y, **axes)
         layout[f"xaxis{suffix}"] = knob_axis(table.space.layout[position])
         layout[f"yaxis{suffix}"] = y_axis = score_axis(table, objective, scores)
         if panel:
@@ -88,7 +88,7 @@ def parallel_coordinate(table: TrialTable, objective: int, knobs: Sequence[str] 
     rows = thinned(everyone, DOTS // 2, 200)
     if not len(rows):
         return figure("Parallel coordinates", [], 0, 0)
-    numbers, scores = table.numbers(rows), table.scores[rows, objective]
+    numbers, scores = table.points.own_numbers(rows), table.scores[rows, objective]
     axes = [_dimension(score_axis(table, objective, scores), scores)]
     for position in _chosen(table, objective, knobs):
         slot = table.space.layout[position]
@@ -108,6 +108,7 @@ def _dimension(
 ) -> dict[str, Any]:
     """These axes have no log type and no missing values, so both are drawn by hand."""
     log, absent = axis["type"] == "log", np.isnan(values)
+    log &= not (values <= 0).any()  # as under an earlier space's scale
     values = np.log10(values) if log else values
     low, high = (0.0, 0.0) if absent.all() else (np.nanmin(values), np.nanmax(values))
     if marks is None:

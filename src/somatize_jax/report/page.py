@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from somatize_jax._util.extras import need
-from somatize_jax.report import export, knobs, progress
+from somatize_jax.report import advice, export, knobs, progress
 from somatize_jax.trials.table import TrialTable
 
 _STYLE = """
@@ -20,7 +20,7 @@ th, td { text-align: left; padding: .25rem .75rem; border-bottom: 1px solid #e5e
 
 
 def page(table: TrialTable, title: str, summary: str, best: list[int]) -> str:
-    """The summary, a table of the `best` trials, and every plot that applies."""
+    """The summary, the advice, a table of the `best` trials, and every plot that applies."""
     several, watched = len(table.objectives.goals) > 1, table.objectives.watched
     figures = [progress.pareto_front(table, 0, 1)] if several else []
     figures += [
@@ -39,16 +39,19 @@ def page(table: TrialTable, title: str, summary: str, best: list[int]) -> str:
     cells = {
         key: column.tolist()
         for key, column in cells.items()
-        if key not in ("state", "reason", "error")
+        if key not in ("state", "reason", "error", "feasible")
     }
     rows = "\n".join(
         [_row("th", cells), *(_row("td", row) for row in zip(*cells.values(), strict=True))]
     )
+    items = "".join(f"<li>{html.escape(each)}</li>" for each in advice.advice(table))
+    advised = f"<h2>Advice</h2><ul>{items}</ul>" if items else ""
     return f"""<!doctype html>
 <html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{html.escape(title)}</title><style>{_STYLE}</style>
 <script>{need("plotly.offline", "plots").get_plotlyjs()}</script></head>
 <body><h1>{html.escape(title)}</h1><pre>{html.escape(summary)}</pre>
+{advised}
 <h2>Best trials</h2><div class="scroll"><table>{rows}</table></div>
 {plots}
 </body></html>

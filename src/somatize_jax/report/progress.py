@@ -2,10 +2,19 @@
 
 import numpy as np
 
-from somatize_jax import pareto
 from somatize_jax.errors import ResultsError
-from somatize_jax.report.figures import COLOURS, DOTS, Figure, dots, figure, score_axis, thinned
+from somatize_jax.report.figures import (
+    COLOURS,
+    DOTS,
+    Figure,
+    dots,
+    figure,
+    score_axis,
+    scored_dots,
+    thinned,
+)
 from somatize_jax.state import State
+from somatize_jax.trials import ranking
 from somatize_jax.trials.ranking import in_order
 from somatize_jax.trials.table import TrialTable
 
@@ -16,7 +25,7 @@ def optimization_history(table: TrialTable, objective: int) -> Figure:
     """Each completed trial's score, and the best so far."""
     scores, sign = table.scores[:, objective], table.objectives.goals[objective].sign
     completed = in_order(table, objective, State.COMPLETED)
-    drawn, by_index = thinned(completed, DOTS, 200), np.sort(completed)
+    drawn, by_index = thinned(completed, DOTS, 200), np.sort(table.contenders(completed))
     lowest = np.minimum.accumulate(scores[by_index] * sign)
     corners = (np.diff(lowest, prepend=np.inf) < 0) | (by_index == by_index[-1:])
     best_so_far = {
@@ -27,7 +36,7 @@ def optimization_history(table: TrialTable, objective: int) -> Figure:
         "x": by_index[corners],
         "y": lowest[corners] * sign,
     }
-    traces = [dots(State.COMPLETED, drawn, drawn, scores[drawn]), best_so_far]
+    traces = [*scored_dots(table, drawn, drawn, scores[drawn]), best_so_far]
     axes = {"xaxis": {"title": "trial"}, "yaxis": score_axis(table, objective, scores[drawn])}
     return figure("Optimization history", traces, len(drawn), len(completed), **axes)
 
@@ -86,10 +95,11 @@ def pareto_front(table: TrialTable, first: int, second: int) -> Figure:
     if len(table.objectives.goals) < 2:
         raise ResultsError("a Pareto front needs two objectives or more, and there is one.")
     everyone, scores = in_order(table, first, State.COMPLETED), table.scores
-    on_front = pareto.front(scores[everyone], table.objectives.goals)
+    on_front = np.isin(everyone, ranking.front(table, everyone))
     front, rest = thinned(everyone[on_front], DOTS), thinned(everyone[~on_front], DOTS)
+    behind = "dominated or infeasible" if table.constraints else "dominated"
     traces = [
-        dots(State.PENDING, rest, scores[rest, first], scores[rest, second], name="dominated"),
+        dots(State.PENDING, rest, scores[rest, first], scores[rest, second], name=behind),
         dots(
             State.COMPLETED, front, scores[front, first], scores[front, second], name="Pareto front"
         ),

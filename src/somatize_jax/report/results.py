@@ -9,7 +9,7 @@ from somatize_jax import limits, reason
 from somatize_jax._util import checks, notation
 from somatize_jax._util.lazy import Lazy
 from somatize_jax.errors import ResultsError
-from somatize_jax.report import export, importance, knobs, progress
+from somatize_jax.report import advice, export, importance, knobs, progress
 from somatize_jax.report.figures import Figure
 from somatize_jax.space import Space
 from somatize_jax.state import STATES, State
@@ -43,10 +43,10 @@ class Results:
 
     @property
     def best_trial(self) -> Trial:
-        """The completed trial with the best score. A tie goes to the lower index.
+        """The completed, feasible trial with the best score. A tie goes to the lower index.
 
         Raises:
-            ResultsError: If none completed, or there are several objectives.
+            ResultsError: If there is none, or there are several objectives.
         """
         if len(self.objectives.goals) > 1:
             raise ResultsError(
@@ -54,17 +54,19 @@ class Results:
                 f"Choose among best_trials, the {len(self.best_trials)} on the Pareto front."
             )
         best = self.top(1)
+        if not best and "completed" in self.counts():
+            raise ResultsError(f"no trial is feasible, so none is the best. {self.advice()[0]}")
         if not best:
             raise ResultsError(f"no trial completed, so none is the best: {self._summary()}.")
         return best[0]
 
     @property
     def best_trials(self) -> list[Trial]:
-        """The completed trials that no other beats: with several objectives, the Pareto front."""
+        """The completed, feasible trials that no other beats: the Pareto front."""
         return self._read(lambda table: list(map(table.trial, ranking.front(table).tolist())))
 
     def top(self, n: int) -> list[Trial]:
-        """List the best completed trials.
+        """List the best of the completed, feasible trials.
 
         Args:
             n: How many, at most.
@@ -101,11 +103,27 @@ class Results:
         """
         return self._read(_counts)
 
+    def advice(self) -> list[str]:
+        """Say what the trials suggest doing next.
+
+        Returns:
+            A sentence or two for each knob on whose bound the best trials lie, for a winner that
+            is within the noise of the next, and for constraints that no trial meets.
+
+        Examples:
+            >>> from somatize_jax import Sampler, Study
+            >>> study = Study(Space().int("x", 0, 9), objectives="max", sampler=Sampler.grid(10))
+            >>> study.optimize(lambda trial: trial.params["x"], progress=False).advice()
+            ['The best trials lie at the upper bound of x, 9. If it can go further, ...']
+        """
+        return self._read(advice.advice)
+
     def trials_dataframe(self) -> "pandas.DataFrame":
         """Make a table of the trials. This needs the `pandas` extra.
 
         Returns:
-            A row for each trial, with a column for each metric, and `params.name` for each knob.
+            A row for each trial, with a column for each metric, `params.name` for each knob and
+            `notes.name` for each note.
 
         Examples:
             >>> from somatize_jax import Study
@@ -293,9 +311,11 @@ class Results:
         lost = min(self._lost(), counts.get("running", 0))
         if lost:
             counts |= {"running": counts["running"] - lost, "lost": lost}
-        return (
-            ", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "none ran"
-        )
+        parts = {what: f"{count:,} {what}" for what, count in counts.items() if count}
+        infeasible = counts.get("completed", 0) - self._read(lambda table: len(table.contenders()))
+        if infeasible > 0 and self._table.constraints:
+            parts["completed"] += f" ({infeasible:,} infeasible)"
+        return ", ".join(parts.values()) or "none ran"
 
 
 def _counts(table: TrialTable) -> dict[str, int]:

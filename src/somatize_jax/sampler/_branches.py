@@ -86,6 +86,12 @@ def plan(layout: Layout) -> Plan:
     return Plan(product({j: dict(slot.when) for j, slot in enumerate(layout)}), tuple(named))
 
 
+def knobs_of(part: Part) -> set[int]:
+    """A part's knob, and those that hang on it."""
+    inner = (knobs_of(each) for branch in part.branches for each in branch.parts)
+    return {part.knob}.union(*inner)
+
+
 def total(parts: tuple[Part, ...], levels: Levels) -> int:
     """On the host: the exact number of points."""
 

@@ -1,7 +1,7 @@
 """The base class of `random`, `halton` and `sobol`, which draw each knob on its own.
 
-Since no knob depends on another, a large batch need not hold every float64: it is a `LazyPoints`,
-which draws a column when that is read.
+Unless a rule ties the knobs together, a large batch need not hold every float64: it is a
+`LazyPoints`, which draws a column when that is read.
 """
 
 import functools
@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from somatize_jax import limits, x64
+from somatize_jax import limits, splitmix, x64
 from somatize_jax._jax import runtime
 from somatize_jax.sampler import base
 from somatize_jax.sampler.history import Finished
-from somatize_jax.space import Point, Points, Space, scale
+from somatize_jax.space import Point, Points, Space, allowed, scale
 from somatize_jax.space.points import Drawn, register
 
 _LAZY = 2**13  # from this many rows on, storing every float64 costs more than drawing them
@@ -28,6 +28,8 @@ C = TypeVar("C")
 
 class Sequence(base.Base, Generic[C]):
     """An endless sequence of points in the unit cube. `C` is what it tabulates for each knob."""
+
+    seed: splitmix.Seed
 
     def _constants(self, knobs: range) -> C:
         """On the host: what `_units` needs to know of these knobs, as uint32 arrays."""
@@ -45,17 +47,22 @@ class Sequence(base.Base, Generic[C]):
         """In a kernel: `_units` for the first so many knobs."""
         return self._units(jax.tree.map(jnp.asarray, self._constants(range(knobs))), index)
 
-    def _propose(self, space: Space, index: Array, context: None) -> tuple[Array, bool]:
+    def _propose(self, space: Space, index: Array, context: None) -> tuple[Array, Array | bool]:
         forms, rows = scale.Forms.of(space.layout), scale.rows(space.table)
-        return scale.from_unit(forms, rows, self._unit_points(len(space), index)), True
+        numbers = scale.from_unit(forms, rows, self._unit_points(len(space), index))
+        if not space.layout.rules:
+            return numbers, True
+        streams = allowed.streams(self.seed, index)
+        numbers = allowed.redrawn(space.layout, space.table, numbers, streams)
+        return numbers, allowed.allows(space.layout, numbers)
 
     def _draw(self, space: Space, index: Array | np.ndarray, finished: Finished) -> Points:
-        if index.size < _LAZY:
+        if index.size < _LAZY or space.layout.rules:
             return super()._draw(space, index, finished)
         return LazyPoints(self, space, index, on_host=False)
 
     def _ask_many(self, space: Space, index: np.ndarray, finished: Finished) -> Points:
-        if index.size < _LAZY:
+        if index.size < _LAZY or space.layout.rules:
             return super()._ask_many(space, index, finished)
         return LazyPoints(self, space, index, on_host=True)
 

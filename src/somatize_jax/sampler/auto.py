@@ -18,6 +18,8 @@ from somatize_jax.sampler.tpe import Tpe
 from somatize_jax.space import Space
 
 _GP_ALONE, _GP_TRIALS = 128, 1024
+# An optimum that lies on bounds takes more digits than the process has, and more candidates.
+_GP_ALONE_UNDER_CONSTRAINTS, _CANDIDATES_UNDER_CONSTRAINTS = 32, 256
 
 G = TypeVar("G", bound=Guided)
 
@@ -41,7 +43,8 @@ class Auto(Guided):
         return self._early(history) if len(history) <= _GP_TRIALS else self._after_gp(history)
 
     def _early(self, history: History) -> Guided:
-        alone = history.capacity <= _GP_ALONE or history._shape.objectives > 1
+        is_short = history.capacity <= _GP_ALONE and not history._shape.constraints
+        alone = is_short or history._shape.objectives > 1
         return self._as(Gp if alone else _RefinedGp)
 
     def _after_gp(self, history: History) -> Guided:
@@ -80,10 +83,16 @@ class _RefinedTpe(Tpe):
 
 def _with_local_search(explore: Propose, observations: Observations) -> Propose:
     """Past the first trials, two in three are the local search's."""
-    refine = local.fit(observations)
+    if len(observations.violations):
+        start = _GP_ALONE_UNDER_CONSTRAINTS
+        refine = local.fit(observations, _CANDIDATES_UNDER_CONSTRAINTS)
+    else:
+        start, refine = _GP_ALONE, local.fit(observations)
 
     def propose(request: Request) -> tuple[Array, Array]:
-        refining = (request.trial % 3 > 0) & (observations.size > _GP_ALONE)
+        refining = (request.trial % 3 > 0) & (observations.size > start)
+        if len(observations.violations):
+            refining &= observations.feasible.any()
         (far, far_merits), (near, near_merits) = explore(request), refine(request.rng)
         merits = (
             jnp.where(refining, -jnp.inf, far_merits),

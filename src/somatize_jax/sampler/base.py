@@ -62,7 +62,7 @@ class Base(Scheme):
             Point({'x': 0.5})
         """
         trial = checks.trial(trial, SamplerError)
-        numbers = self._ask_one(searchable(space), trial, finished).tolist()
+        numbers = self._ask_one(self._searchable(space), trial, finished).tolist()
         if math.isnan(numbers[0]):
             return None
         return Point(space.layout, numbers)
@@ -88,7 +88,7 @@ class Base(Scheme):
             >>> Sampler.grid(3).ask_many(Space().real("x", 0, 1), range(3))["x"].tolist()
             [0.0, 0.5, 1.0]
         """
-        return self._ask_many(space, _indices(trials, searchable(space)), finished)
+        return self._ask_many(space, _indices(trials, self._searchable(space)), finished)
 
     def draw(
         self, space: Space, index: ArrayLike | Iterable[int], history: Finished | None = None
@@ -115,7 +115,7 @@ class Base(Scheme):
             >>> float(jax.jit(Sampler.grid(3).draw)(Space().real("x", 0, 1), 2)["x"])
             1.0
         """
-        searchable(space)
+        self._searchable(space)
         finished = () if history is None else history
         if not runtime.is_tracer(index):
             return self._draw(space, _indices(index, space), finished)
@@ -139,6 +139,10 @@ class Base(Scheme):
         """
         return None
 
+    def _searchable(self, space: Space) -> Space:
+        """`space`, if this sampler can search it."""
+        return searchable(space)
+
     def _propose(self, space: Space, index: Array, context: Any) -> tuple[Array, Array | bool]:
         """In a kernel: the numbers `[..., knobs]` for uint32 indices, and which rows exist.
 
@@ -157,9 +161,23 @@ class Base(Scheme):
             numbers[start : start + size] = x64.from_pairs(run(self, space, index))[: len(chunk)]
         return numbers
 
+    def _ask_numbers_after(
+        self, first: np.ndarray, space: Space, trials: range, history: History | None
+    ) -> np.ndarray:
+        """`_ask_numbers`, for trials of which the earliest are to have the numbers `first`."""
+        if len(first) == len(trials):
+            return first
+        if history is not None and len(first):
+            history = history._with_running(first)
+        return np.vstack([first, self._ask_numbers(space, trials[len(first) :], history)])
+
     def _wave_size(self, space: Space) -> int | None:
         """For the loops: how many trials it is best to ask for at once, if any count is."""
         return None
+
+    def _needs_every_trial(self, history: History) -> bool:
+        """For the loops: whether a long history's older, poorer trials may not be left out."""
+        return True
 
     def _history_capacity(self, n_trials: int) -> int | None:
         """For the loops: the capacity to give `History.empty`, for a search of so many trials."""

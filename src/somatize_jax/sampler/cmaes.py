@@ -108,9 +108,9 @@ class Cmaes(Generational[Distribution]):
         all_failed = failed[0]
         updated = _select(all_failed, state, updated._replace(elite=elite))
 
-        losses = jnp.where(generation.completed, generation.losses[0], jnp.nan)
+        losses = jnp.where(generation.feasible, generation.losses[0], jnp.nan)
         lowest, highest = jnp.nanmin(losses), jnp.nanmax(losses)
-        flat = (highest - lowest <= 1e-12 * jnp.abs(lowest)) & (generation.completed.sum() > 1)
+        flat = (highest - lowest <= 1e-12 * jnp.abs(lowest)) & (generation.feasible.sum() > 1)
         improved = (lowest < state.best) | jnp.isinf(state.best)
         stalled = jnp.where(improved, 0, state.stalled) + jnp.where(flat | all_failed, 25, 1)
         updated = updated._replace(best=jnp.fmin(state.best, lowest), stalled=stalled)

@@ -16,8 +16,8 @@ from somatize_jax import scheme, splitmix, x64
 from somatize_jax._jax import arrays
 from somatize_jax._random.rng import Rng
 from somatize_jax.goal import Goals
-from somatize_jax.sampler._gp import acquisition, fitting
-from somatize_jax.sampler._gp.covariance import featurize
+from somatize_jax.sampler._gp import acquisition, feasibility, fitting
+from somatize_jax.sampler._gp.covariance import Features, featurize
 from somatize_jax.sampler._model.cube import Cube
 from somatize_jax.sampler._model.failures import FailureRegions
 from somatize_jax.sampler._model.guided import Guided, Propose, Request
@@ -49,10 +49,8 @@ class Gp(Guided):
         # A failure in a region that fails counts as the worst score. Any other says nothing.
         failures = FailureRegions.of(observations)
         fitted = seen.scored | (seen.failed & (failures.risk(cube.embed(units)) > 0.99))
-        stacked = lax.map(
-            lambda target: fitting.fit(cube, units, target, seen.doubts, fitted), _targets(seen)
-        )
-        models = [jax.tree.map(operator.itemgetter(i), stacked) for i in range(len(seen.losses))]
+        constraints = feasibility.Constraints.of(seen) if len(seen.violations) else None
+        models, constraint_models = _models(seen, units, fitted, constraints)
         scored = seen.scored.sum(dtype=jnp.float32)
         # Where most trials fail, one score is enough to start from.
         starting = scored < jnp.where(seen.size < 2 * _STARTUP, _STARTUP, 1)
@@ -62,17 +60,30 @@ class Gp(Guided):
             running = request.running
             trials = featurize(cube, jnp.vstack([units, running.units]))[0]
             known = jnp.append(fitted, running.present)
+            feasible, log_chance = known, None
+            if constraints:
+                hoped, log_chance = feasibility.log_chance(
+                    constraints, constraint_models, trials, running.present
+                )
+                feasible = jnp.append(seen.feasible, hoped)
             if len(models) == 1:
-                acquire = acquisition.improvement(models[0], trials, known)
+                acquire = acquisition.improvement(models[0], trials, known, feasible)
             else:
-                acquire = acquisition.volume_gain(models, trials, known)
+                acquire = acquisition.volume_gain(models, trials, known, feasible)
+
+            def worth(at: Features, safety: Array) -> Array:
+                if log_chance is None:
+                    return acquire(at, safety, 0.0)
+                chance = log_chance(at)  # which is all that counts until a trial is feasible
+                to_find_one = chance + 3 * jnp.log(safety + 1e-30)
+                return jnp.where(feasible.any(), acquire(at, safety, chance), to_find_one)
 
             def merit(candidates: Array) -> Array:
                 numbers = cube.numbers(candidates)
                 features = featurize(cube, cube.active_units(numbers))[0]
                 gaps = jnp.abs(features.position[:, None] - trials.position[len(units) :])
                 crowded = ((gaps.max(axis=2) < _ROOM) & running.present).any(axis=1)
-                merits = acquire(features, 1 - failures.risk(features.position)) - 1e3 * crowded
+                merits = worth(features, 1 - failures.risk(features.position)) - 1e3 * crowded
                 return jnp.where(request.is_tried(numbers) | jnp.isnan(merits), -jnp.inf, merits)
 
             found, merits = _maximize(cube, merit, units, leaders, request.rng)
@@ -96,6 +107,23 @@ def _training_set(observations: Observations) -> Observations:
     return observations.subset(positions[order], present.sum(dtype=jnp.int32))
 
 
+def _models(
+    seen: Observations, units: Array, fitted: Array, constraints: feasibility.Constraints | None
+) -> tuple[list[fitting.Model], list[fitting.Model]]:
+    """A process for each objective, and one for each constraint. One loop fits them all."""
+    targets, objectives = _targets(seen), len(seen.losses)
+    present = jnp.broadcast_to(fitted, targets.shape)
+    if constraints:
+        targets = jnp.vstack([targets, constraints.targets])
+        present = jnp.vstack([present, constraints.present])
+    stacked = lax.map(
+        lambda each: fitting.fit(seen.cube, units, each[0], seen.doubts, each[1]),
+        (targets, present),
+    )
+    models = [jax.tree.map(operator.itemgetter(i), stacked) for i in range(len(targets))]
+    return models[:objectives], models[objectives:]
+
+
 def _targets(seen: Observations) -> Array:
     """`[objectives, trials]`: each loss above the lowest, in units of the lower quartile of that.
 
@@ -103,15 +131,12 @@ def _targets(seen: Observations) -> Array:
     """
     comparable, excess = seen.completed, seen.excess
     if len(excess) == 1:  # scores from different steps can be compared only by their ranks
-        comparable, keys = seen.scored, seen.sort_keys()
+        comparable, keys = seen.scored, seen.score_keys()
         ranks = (keys[:, None] > keys).sum(axis=1, dtype=jnp.float32)
         excess = jnp.where(seen.pruned.any(), ranks, excess)
     worst = jnp.max(excess, axis=1, keepdims=True, where=comparable, initial=0)
     excess = jnp.where(comparable, excess, worst)
-    above = comparable & (excess > 0)
-    ascending = -lax.top_k(jnp.where(above, -excess, -jnp.inf), seen.capacity)[0]
-    quarter = above.sum(axis=1, keepdims=True) // 4
-    quartile = jnp.take_along_axis(ascending, quarter, axis=1, mode="clip")
+    quartile = fitting.lower_quartile(excess, comparable)
     return jnp.maximum(jnp.minimum(excess / quartile, 1e20), ~comparable) * seen.ended
 
 

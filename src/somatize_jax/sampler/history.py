@@ -31,7 +31,8 @@ from somatize_jax.space.points import masked, masked_pairs
 from somatize_jax.state import State
 
 HASH, STATE, STEP, VALUES = range(4)
-"""The rows of a history's table. From `VALUES` on, two rows hold each knob, and then each score."""
+"""The rows of a history's table. From `VALUES` on, two rows hold each knob, each score, and
+how far each constraint is violated."""
 
 _NUMBERS = {float, int, np.float32, np.float64}
 _CAPACITIES = (64, 128, 1024, 4096, 16384)  # few, since a sampler is compiled for each
@@ -70,6 +71,7 @@ class Shape(NamedTuple):
 
     objectives: int
     finite: bool  # whether the space might run out of points
+    constraints: int = 0
 
 
 @jax.tree_util.register_pytree_node_class
@@ -107,7 +109,9 @@ class History:
         self._running = _running
 
     @classmethod
-    def empty(cls, space: Space, capacity: int | None = None, objectives: int = 1) -> "History":
+    def empty(
+        cls, space: Space, capacity: int | None = None, objectives: int = 1, constraints: int = 0
+    ) -> "History":
         """A history with no trials.
 
         Args:
@@ -115,6 +119,7 @@ class History:
             capacity: How many trials it has room for. On the host it grows by itself, so this
                 matters only if it will be added to under a trace.
             objectives: How many scores a trial has. On the host, the first `add` can say instead.
+            constraints: How many `violations` a trial has.
 
         Returns:
             The history.
@@ -130,13 +135,14 @@ class History:
         if not isinstance(space, Space):
             raise HistoryError(f"a history needs a Space, not {space!r}.")
         objectives = checks.whole(objectives, "objectives", HistoryError, 1, limits.OBJECTIVES)
-        rows = VALUES + 2 * (len(space) + objectives)
+        constraints = checks.whole(constraints, "constraints", HistoryError, 0, limits.CONSTRAINTS)
+        rows = VALUES + 2 * (len(space) + objectives + constraints)
         if capacity is None:
             capacity = _CAPACITIES[0]
         capacity = checks.whole(capacity, "capacity", HistoryError, 1, limits.CELLS // rows)
         finite = x64.traced(space) or not any(map(_has_endless_values, space.knobs))
         table = arrays.aligned((rows, capacity), np.uint32)
-        return cls(space, Shape(objectives, finite), table, 0, Buffer(0))
+        return cls(space, Shape(objectives, finite, constraints), table, 0, Buffer(0))
 
     @property
     def capacity(self) -> int:
@@ -162,6 +168,7 @@ class History:
         scores: Scores | None,
         state: str | ArrayLike | None = None,
         step: ArrayLike = 1,
+        violations: Scores | None = None,
     ) -> "History":
         """Add a trial or a batch of them. This works under a trace.
 
@@ -173,13 +180,15 @@ class History:
                 if there are no scores.
             step: How many reports each pruned trial had made. One that had made none, or that
                 has no score, counts as failed.
+            violations: For each point, how far it is past each constraint's bound, along a last
+                axis. 0 or less meets the constraint, and NaN is not known.
 
         Returns:
             A new history. This one stays as it is.
 
         Raises:
-            HistoryError: If the points are from another space, the scores have another shape,
-                a state or a step is not valid, or this history has overflowed.
+            HistoryError: If the points are from another space, the scores or the violations
+                have another shape, a state or a step is not valid, or this history has overflowed.
 
         Examples:
             >>> from somatize_jax import Space
@@ -192,14 +201,17 @@ class History:
         if state is None:
             state = State.RUNNING if scores is None else State.COMPLETED
         code = State.read(state).code if isinstance(state, str) else state
+        scored = scores is not None
         if scores is None:
             scores = np.full((*batch, self._shape.objectives), np.nan)
         values = jnp.asarray(scores) if x64.traced(scores) else floats(scores)
         history = self._for_scores(values.shape, batch)
-        if x64.traced(history._table, history._size, points, values, code, step):
+        beyond = self._read_violations(violations, batch, needed=scored)
+        in_batch = points if isinstance(points, Points) else None
+        if x64.traced(history._table, history._size, in_batch, values, beyond, code, step):
             if isinstance(points, Point):
                 points = Points.of(points.layout, np.array(points.numbers))
-            return _add(history, points, crossing(values), code, step)
+            return _add(history, points, crossing(values), crossing(beyond), code, step)
 
         codes, steps = np.asarray(code), np.asarray(step)
         if codes.dtype.kind not in "iu" or not set(codes.flat) <= set(range(len(State))):
@@ -213,7 +225,52 @@ class History:
             codes = np.where(points.valid, codes, State.PENDING.code).ravel()
             steps = np.broadcast_to(steps, batch).ravel()
         values = values.reshape(len(numbers), history._shape.objectives)
-        return history._extended(numbers, np.asarray(values), codes, steps)
+        values = np.hstack([values, np.reshape(beyond, (len(numbers), self._shape.constraints))])
+        codes = np.where(codes == State.DISCARDED.code, State.PENDING.code, codes)
+        return history._extended(numbers, values, codes, steps)
+
+    def _read_violations(self, given: Scores | None, batch: tuple[int, ...], needed: bool) -> Any:
+        wanted = (*batch, self._shape.constraints)
+        if given is None and not (needed and self._shape.constraints):
+            return np.full(wanted, np.nan)
+        if given is None:
+            raise HistoryError("this history has constraints, so give violations= with the scores.")
+        values = jnp.asarray(given) if x64.traced(given) else floats(given)
+        if values.shape != wanted and (*values.shape, 1) != wanted:
+            raise HistoryError(
+                f"violations must have the shape {wanted}, not {values.shape}. Their last axis is "
+                "the constraints= of History.empty."
+            )
+        return values
+
+    def _with_running(self, numbers: np.ndarray) -> "History":
+        """On the host: a new history with running trials at `numbers[trials, knobs]`."""
+        unknown = np.full((len(numbers), self._shape.objectives + self._shape.constraints), np.nan)
+        return self._extended(numbers, unknown, np.array(State.RUNNING.code), np.array(1))
+
+    def _after_hints(
+        self, numbers: np.ndarray, scores: np.ndarray, doubts: np.ndarray
+    ) -> "History":
+        """On the host: this history, behind guessed scores at points that stay untried."""
+        completed, steps = np.array(State.COMPLETED.code), forecast_steps(doubts)
+        hints = self._emptied()._extended(numbers, scores, completed, steps)
+        count = len(hints)
+        size = count + len(self)
+        table = hints._copy(hints._capacity_for(size))
+        table[HASH, :count] = ~table[HASH, :count]
+        table[:, count:size] = self._table[:, : len(self)]
+        return History(self.space, self._shape, table, size, Buffer(size))
+
+    def _only(self, positions: np.ndarray) -> "History":
+        """On the host: a history of some of these trials, none of which is running."""
+        table, size = arrays.aligned(self._table.shape, np.uint32), len(positions)
+        table[:, :size] = self._table[:, positions]
+        return History(self.space, self._shape, table, size, Buffer(size))
+
+    def _emptied(self, objectives: int | None = None) -> "History":
+        """A history like this one, with no trials."""
+        objectives = objectives or self._shape.objectives
+        return History.empty(self.space, self.capacity, objectives, self._shape.constraints)
 
     def _extended(
         self, numbers: np.ndarray, scores: np.ndarray, states: np.ndarray, steps: np.ndarray
@@ -222,7 +279,7 @@ class History:
 
         Args:
             numbers: `[trials, knobs]`, with NaN for an inactive knob.
-            scores: `[trials, objectives]`.
+            scores: `[trials, objectives + constraints]`: the scores, and then the violations.
             states: Each trial's `State.code`.
             steps: How many reports each had made, or `forecast_steps` if its score is a forecast.
         """
@@ -280,7 +337,7 @@ class History:
         if scores == (*points, objectives) or (scores == points and objectives == 1):
             return self
         if scores and scores[:-1] == points and self._buffer is not None and not self._size:
-            return History.empty(self.space, self.capacity, scores[-1])
+            return self._emptied(scores[-1])
         wanted = (*points, objectives) if objectives > 1 else points
         raise HistoryError(f"points of shape {points} need scores of shape {wanted}, not {scores}.")
 
@@ -381,12 +438,19 @@ def _has_endless_values(knob: Knob) -> bool:
 
 @x64.kernel()
 def _add(
-    history: History, points: Points, scores: x64.Pairs, state: ArrayLike, step: ArrayLike
+    history: History,
+    points: Points,
+    scores: x64.Pairs,
+    violations: x64.Pairs,
+    state: ArrayLike,
+    step: ArrayLike,
 ) -> History:
     count = points.valid.size
     numbers = masked_pairs(points.drawn).reshape(count, -1)
-    words = jnp.hstack([numbers, x64.pack(x64.unpack(scores)).reshape(count, -1)])
-    states = jnp.where(points.valid, state, State.PENDING.code).ravel()
+    measured = [scores, violations] if history._shape.constraints else [scores]
+    words = jnp.hstack([numbers, *(x64.pack(x64.unpack(x)).reshape(count, -1) for x in measured)])
+    counts = points.valid & (state != State.DISCARDED.code)
+    states = jnp.where(counts, state, State.PENDING.code).ravel()
     steps = jnp.broadcast_to(step, points.shape).ravel()
     columns = jnp.vstack([hash_points(numbers), states, steps, words.T], dtype=jnp.uint32)
     positions = history._size + jnp.arange(count, dtype=jnp.int32)
@@ -403,7 +467,7 @@ def as_history(finished: Finished, space: Space, objectives: int) -> History:
     size_known = not x64.traced(finished._size)
     if finished._shape.objectives != objectives:
         if size_known and not finished._size:
-            return History.empty(space, finished.capacity, objectives)
+            return finished._emptied(objectives)
         raise HistoryError(
             f"the sampler has {objectives} goals, but the history has "
             f"{finished._shape.objectives} scores for each trial."

@@ -59,6 +59,9 @@ class Nsga2(Generational[_Population]):
     def _advance(self, state: _Population, generation: Observations, rng: Rng) -> _Population:
         units = jnp.vstack([state.units, generation.units(generation.index, jnp.float64)])
         new_losses = jnp.where(generation.completed, generation.losses, jnp.nan)
+        if len(generation.violations):  # any feasible trial then beats any infeasible one
+            penalty = 1e200 * (1 + generation.infeasibility().astype(jnp.float64))
+            new_losses = jnp.where(generation.infeasible, penalty, new_losses)
         losses = jnp.hstack([state.losses, new_losses])
         fronts = sorting.ranks(losses)
         keys = fronts, arrays.sortable(-sorting.crowding(losses, fronts)), jnp.arange(len(units))

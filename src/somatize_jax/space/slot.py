@@ -1,6 +1,6 @@
 """The part of a knob that fixes a kernel's shape, and so is static: all but its bounds.
 
-A `Layout` is the slots of a whole space. Two spaces with one layout share their compiled kernels.
+A `Layout` is a whole space's slots and rules. Spaces with one layout share their compiled kernels.
 """
 
 import bisect
@@ -14,6 +14,7 @@ import numpy as np
 from somatize_jax import limits, x64
 from somatize_jax._util import notation
 from somatize_jax.errors import SpaceError
+from somatize_jax.space.rule import Rule
 
 Kind = Literal["real", "int", "choice"]
 Scale = Literal["linear", "log", "reverse_log"]
@@ -99,10 +100,10 @@ class Slot(PickledByFields):
 
 
 class Layout:
-    """The slots of a space, in order."""
+    """The slots of a space, in order, and the rules between them."""
 
-    def __init__(self, slots: tuple[Slot, ...]) -> None:
-        self.slots = slots
+    def __init__(self, slots: tuple[Slot, ...], rules: tuple[Rule, ...] = ()) -> None:
+        self.slots, self.rules = slots, rules
 
     def __iter__(self) -> Iterator[Slot]:
         return iter(self.slots)
@@ -114,7 +115,9 @@ class Layout:
         return self.slots[position]
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Layout) and self.slots == other.slots)
+        if self is other or not isinstance(other, Layout):
+            return self is other
+        return self.slots == other.slots and self.rules == other.rules
 
     def __hash__(self) -> int:
         return len(self.slots)
@@ -131,7 +134,7 @@ class Layout:
 
     def extended(self, slots: list[Slot]) -> "Layout":
         """These slots and then some more, if there is room for them and their names are new."""
-        longer = Layout(self.slots + tuple(slots))
+        longer = Layout(self.slots + tuple(slots), self.rules)
         if len(longer) > limits.KNOBS:
             raise SpaceError(f"a space holds at most {limits.KNOBS:,} knobs, not {len(longer):,}.")
         longer.positions = self.positions.copy()  # or declaring a space would take quadratic time
@@ -140,10 +143,16 @@ class Layout:
                 raise SpaceError(f"there are two knobs named {slot.name!r}. Rename one.")
         return longer
 
+    def rule_texts(self) -> list[str]:
+        """Each rule, as `Space.where` takes it."""
+        return [rule.text(self.slots) for rule in self.rules]
+
     def difference(self, other: "Layout") -> str:
         """The first way in which this differs from `other`, for a message."""
         if self.positions != other.positions:
             return f"its knobs are {list(self.positions)}, not {list(other.positions)}"
+        if self.slots == other.slots:
+            return f"its rules are {self.rule_texts()}, not {other.rule_texts()}"
         slot = next(ours for ours, theirs in zip(self, other, strict=True) if ours != theirs)
         return f"its knob {slot.name!r} has another kind, scale, options or condition"
 

@@ -10,17 +10,21 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 import jax
+import numpy as np
 
 from somatize_jax import x64
 from somatize_jax._util import checks, notation
 from somatize_jax.errors import ReadError, SpaceError
+from somatize_jax.space import allowed as rules_allow
 from somatize_jax.space.knob import Knob, Row, at_most, listed, ranged
 from somatize_jax.space.point import Point
+from somatize_jax.space.rule import Rule
 from somatize_jax.space.slot import Condition, Layout, Scale
 
 T = TypeVar("T")
 When = Mapping[str, object]
 MAX_CONDITION_VALUES = 2**16  # that all the conditions of one space list between them
+MAX_RULES = 256
 _NO_DEFAULT = object()  # None is an option like any other
 
 
@@ -32,6 +36,7 @@ class Space:
 
     Args:
         knobs: The knobs of another space. Leave it out to start an empty one.
+        rules: That space's `layout.rules`.
 
     Examples:
         >>> space = Space().real("lr", 1e-5, 1e-1, log=True).choice("opt", ["adam", "sgd"])
@@ -42,9 +47,9 @@ class Space:
         momentum  real    0 to 0.99, when opt is sgd
     """
 
-    def __init__(self, knobs: Iterable[Knob] = ()) -> None:
+    def __init__(self, knobs: Iterable[Knob] = (), rules: Iterable[Rule] = ()) -> None:
         self.knobs = tuple(knobs)
-        self.layout = Layout(()).extended([knob.slot for knob in self.knobs])
+        self.layout = Layout((), tuple(rules)).extended([knob.slot for knob in self.knobs])
 
     def real(
         self,
@@ -152,6 +157,30 @@ class Space:
         """
         return self._add(listed(name, options), when, default)
 
+    def where(self, rule: str) -> Space:
+        """Allow only the points that meet a rule between knobs. No sampler proposes another.
+
+        Args:
+            rule: Text with knobs, numbers, quoted options, arithmetic, comparisons, `in`, `and`,
+                `or` and `not`, written as in Python. It is parsed, and never executed. A name
+                with spaces or signs goes in backticks. A comparison with an inactive knob holds.
+
+        Returns:
+            A new space.
+
+        Raises:
+            SpaceError: If the text is no such rule, or the space's rules then allow fewer than
+                one random point in 10,000.
+
+        Examples:
+            >>> print(Space().int("width", 8, 64).int("heads", 1, 8).where("width % heads == 0"))
+            width  int     8 to 64
+            heads  int     1 to 8
+            where width % heads == 0
+        """
+        rules = [*self.layout.rules, Rule.read(rule, self.layout.slots)]
+        return Space(self.knobs, dict.fromkeys(rules))._with_room()
+
     def freeze(self, values: Mapping[str, object]) -> Space:
         """Hold some knobs at fixed values. They stay in every point, and no other draw moves.
 
@@ -162,7 +191,8 @@ class Space:
             A new space.
 
         Raises:
-            SpaceError: If there is no such knob, or it cannot take that value.
+            SpaceError: If there is no such knob, it cannot take that value, or the rules would
+                allow next to no point.
 
         Examples:
             >>> print(Space().int("depth", 1, 8).freeze({"depth": 3}))
@@ -172,10 +202,10 @@ class Space:
         for knob, value in values.items():
             position = self.layout.position(knob)
             knobs[position] = knobs[position].frozen(value)
-        return Space(knobs)
+        return Space(knobs, self.layout.rules)._with_room()
 
     def merge(self, other: Space, prefix: str | None = None) -> Space:
-        """Append the knobs of another space.
+        """Append the knobs of another space, with their rules.
 
         Args:
             other: The other space.
@@ -197,7 +227,11 @@ class Space:
             full = f"{prefix}.{knob.slot.name}" if prefix else knob.slot.name
             return _with_slot(knob, full, when)
 
-        return self._extended(*map(moved, other.knobs))
+        merged = self._extended(*map(moved, other.knobs))
+        if not other.layout.rules:
+            return merged
+        rules = [rule.at([at + len(self) for at in rule.knobs]) for rule in other.layout.rules]
+        return Space(merged.knobs, [*self.layout.rules, *rules])._with_room()
 
     def names(self) -> list[str]:
         """List the knobs.
@@ -222,7 +256,8 @@ class Space:
             The point.
 
         Raises:
-            SpaceError: If a knob is unknown, missing or inactive, or cannot take its value.
+            SpaceError: If a knob is unknown, missing or inactive, or cannot take its value, or
+                the point breaks a rule.
 
         Examples:
             >>> Space().real("lr", 0, 1).int("depth", 1, 8, default=3).point({"lr": 0.5})
@@ -230,7 +265,7 @@ class Space:
         """
         if not isinstance(values, Mapping):
             raise SpaceError(f"a point is a mapping from names to values, not {values!r}.")
-        return self._point(values, Knob.number)
+        return self._obeying(self._point(values, Knob.number))
 
     def read(self, text: str) -> Point:
         """Make a point again from its name.
@@ -248,6 +283,13 @@ class Space:
             >>> Space().real("lr", 0, 1).choice("opt", ["adam", "sgd"]).read("opt=sgd, lr=1e-3")
             Point({'lr': 0.001, 'opt': 'sgd'})
         """
+        try:
+            return self._obeying(self._read(text))
+        except SpaceError as error:
+            raise ReadError(str(error)) from None
+
+    def _read(self, text: str) -> Point:
+        """`read`, whatever the rules say."""
         fields: dict[str, str] = {}
         for field in filter(str.strip, notation.split(text, ",")):
             sides = [side.strip() for side in notation.split(field, "=")]
@@ -268,13 +310,15 @@ class Space:
         return len(self.layout)
 
     def __eq__(self, other: object) -> bool:
-        return self is other or (isinstance(other, Space) and self.knobs == other.knobs)
+        if self is other or not isinstance(other, Space):
+            return self is other
+        return self.knobs == other.knobs and self.layout.rules == other.layout.rules
 
     def __hash__(self) -> builtins.int:
         return self._hash
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return Space, (self.knobs,)
+        return Space, (self.knobs, self.layout.rules)
 
     def __repr__(self) -> str:
         names = [notation.write(slot.name) for slot in self.layout]
@@ -283,6 +327,7 @@ class Space:
         for name, knob in zip(names, self.knobs, strict=True):
             when = f", when {self._describe(knob.slot.when)}" if knob.slot.when else ""
             lines.append(f"{name:{width}}  {knob.slot.kind:6}  {knob}{when}")
+        lines += [f"where {text}" for text in self.layout.rule_texts()]
         return "\n".join(lines) or "Space()"
 
     @functools.cached_property
@@ -324,6 +369,26 @@ class Space:
         if conditions or type(child) is not str:  # numpy's strings, for one, are a subclass
             knob = _with_slot(knob, str(child), tuple(conditions))
         return self._extended(knob if default is _NO_DEFAULT else knob.with_default(default))
+
+    def _with_room(self) -> Space:
+        """This space, unless its rules allow next to no point."""
+        layout = self.layout
+        if len(layout.rules) > MAX_RULES:
+            raise SpaceError(f"a space has at most {MAX_RULES} rules, not {len(layout.rules)}.")
+        if layout.rules and rules_allow.is_rare(layout, self.table):
+            raise SpaceError(
+                f"fewer than one point in {rules_allow.RAREST:,} meets "
+                f"{' and '.join(map(repr, layout.rule_texts()))}. Change the ranges, or leave a "
+                "knob out and compute it from the others."
+            )
+        return self
+
+    def _obeying(self, point: Point) -> Point:
+        """A point, unless it breaks a rule."""
+        for rule in self.layout.rules:
+            if not rule.holds(np.array(point.numbers), np):
+                raise SpaceError(f"{point} breaks the rule {rule.text(self.layout.slots)!r}.")
+        return point
 
     def _extended(self, *knobs: Knob) -> Space:
         """These knobs and some more, without looking at each of the old ones again."""

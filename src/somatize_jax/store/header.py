@@ -1,27 +1,27 @@
 """`study.json`: what every score in a folder has in common, so that they can be compared."""
 
-import dataclasses
 import json
 import math
 import os
 import pathlib
 from typing import Any
 
-from somatize_jax._util import notation
 from somatize_jax.errors import StoreError
 from somatize_jax.pruner.curves import Scoring
 from somatize_jax.space import Space
-from somatize_jax.space.knob import Knob, listed, ranged
-from somatize_jax.store import files, journal
+from somatize_jax.store import files, journal, spaces
+from somatize_jax.trials.constraints import Constraints
 from somatize_jax.trials.objectives import Objectives
 from somatize_jax.trials.rules import StoppingRules
 from somatize_jax.trials.table import TrialTable
 
-VERSION = 1
+VERSION = 2
 FILE = "study.json"
 Header = dict[str, Any]
 
 _REQUIRED = "kind", "space", "objectives", "watch", "score", "steps", "budget"
+_SINCE_FORMAT_1: Header = {"rules": [], "constraints": {}}
+_FREE_IN_A_STUDY = "space", "rules", "budget", "constraints"
 
 
 def describe(space: Space, rules: StoppingRules, sweep: Header | None = None) -> Header:
@@ -30,12 +30,13 @@ def describe(space: Space, rules: StoppingRules, sweep: Header | None = None) ->
     header = {
         "version": VERSION,
         "kind": "sweep" if sweep else "study",
-        "space": list(map(_knob, space.knobs)),
+        **spaces.for_json(space),
         "objectives": list(zip(objectives.names, objectives.goals, strict=True)),
         "watch": objectives.watched_name,
         "score": rules.scoring,
         "steps": rules.steps,
         "budget": rules.budget and str(rules.budget),
+        "constraints": rules.constraints.for_json(),
     }
     return json.loads(json.dumps(header | (sweep or {})))
 
@@ -47,8 +48,7 @@ def establish(folder: pathlib.Path, header: Header) -> None:
         if FILE not in os.listdir(folder):  # which sees past what NFS has cached
             _refuse_orphans(folder)
             (folder / journal.FILE).touch()
-            text = json.dumps(header, indent=1, allow_nan=False) + "\n"
-            files.replace(folder / FILE, lambda file: file.write(text.encode()))
+            _write(folder, header)
 
     with files.explained(folder):
         if not (folder / FILE).exists():
@@ -58,7 +58,7 @@ def establish(folder: pathlib.Path, header: Header) -> None:
 
 
 def read(folder: pathlib.Path) -> Header:
-    """A folder's header."""
+    """A folder's header, with the fields of today's format whatever its version."""
     path = folder / FILE
     with files.explained(path):
         if not path.exists():
@@ -79,26 +79,56 @@ def read(folder: pathlib.Path) -> Header:
             f"{folder} is in format version {version}, and this release reads up to {VERSION}. "
             "Upgrade somatize-jax."
         )
-    return header
+    return header | {key: x for key, x in _SINCE_FORMAT_1.items() if key not in header}
+
+
+def migrate(folder: pathlib.Path) -> None:
+    """With the journal's lock held: bring a folder up to today's format, before writing to it.
+
+    Every entry of format 1 means the same in format 2, so only the header changes, and that in one
+    rename. A kill leaves a whole store of one format or the other.
+    """
+    header = read(folder)
+    if header["version"] < VERSION:
+        _write(folder, header | {"version": VERSION})
+
+
+def open_journal(folder: pathlib.Path, header: Header) -> journal.FileJournal:
+    """A folder's journal, not yet read, as a search of the space that it began with."""
+    return journal.FileJournal(folder, new_table(folder, header), lambda: migrate(folder))
+
+
+def latest_journal(folder: pathlib.Path) -> tuple[Header, journal.FileJournal]:
+    """A folder's header and its journal, read as the search that last ran in it."""
+    header = read(folder)
+    opened = open_journal(folder, header)
+    settings, table = opened.read(lambda: opened.state.settings), opened.table
+    if settings.get("space"):
+        table.points.switch(table.points.spaces[settings["space"]])
+    if "constraints" in settings:
+        table.constraints = Constraints.of(settings["constraints"])
+    return header, opened
 
 
 def new_table(folder: pathlib.Path, header: Header) -> TrialTable:
     """An empty table for the trials that a header is about."""
     try:
         objectives = Objectives.of(header["objectives"], header["watch"])
-        space = Space(map(_rebuilt, header["space"]))
-        return TrialTable(space, objectives, Scoring.read(header["score"]))
+        scoring, constraints = Scoring.read(header["score"]), Constraints.of(header["constraints"])
+        return TrialTable(spaces.rebuilt(header), objectives, scoring, constraints)
     except (ValueError, LookupError, TypeError) as error:
         raise StoreError(f"{folder / FILE} is damaged: {error!r}.") from None
 
 
 def refuse_another(folder: pathlib.Path, stored: Header, ours: Header) -> None:
     """Raise if the folder's scores could not be compared with ours."""
+    is_sweep = stored["kind"] == "sweep"
     for key, wanted in ours.items():
         found, advice = stored.get(key), "Use the same, or another folder."
-        if found == wanted:
+        if found == wanted or key == "version" or (key in _FREE_IN_A_STUDY and not is_sweep):
             continue
         if key == "space":
+            advice = "Use the same, or another folder with this one as warm_start=."
             found, wanted = (f"\n{new_table(folder, each).space}\n" for each in (stored, ours))
         elif key == "static":
             names = [knob["name"] for knob in ours["space"]]
@@ -112,6 +142,11 @@ def refuse_another(folder: pathlib.Path, stored: Header, ours: Header) -> None:
         )
 
 
+def _write(folder: pathlib.Path, header: Header) -> None:
+    text = json.dumps(header, indent=1, allow_nan=False) + "\n"
+    files.replace(folder / FILE, lambda file: file.write(text.encode()))
+
+
 def _refuse_orphans(folder: pathlib.Path) -> None:
     """Raise if a folder with no header holds trials, which nothing then says the meaning of."""
     for path in (folder / journal.FILE, folder / "checkpoint.npz"):
@@ -120,24 +155,3 @@ def _refuse_orphans(folder: pathlib.Path) -> None:
                 f"{folder / FILE} is missing, so the trials in {path.name} could be of any search. "
                 "Put it back, or use another folder."
             )
-
-
-def _knob(knob: Knob) -> Header:
-    slot = knob.slot
-    own = {"options": slot.option_names} if slot.options else {"scale": slot.scale}
-    step = {"step": knob.step} if slot.stepped else {}
-    bounds = {"low": knob.low, "high": knob.high, "default": knob.default, "when": slot.when}
-    return {"name": slot.name, "kind": slot.kind} | own | step | bounds
-
-
-def _rebuilt(stored: Header) -> Knob:
-    if stored["kind"] == "choice":
-        knob = listed(stored["name"], list(map(notation.read, stored["options"])))
-    elif stored["kind"] in ("real", "int"):
-        fields = (stored[key] for key in ("name", "kind", "low", "high"))
-        knob = ranged(*fields, log=False, scale=stored["scale"], step=stored.get("step"))  # type: ignore[misc]
-    else:
-        raise ValueError(f"{stored['kind']!r} is no kind of knob")
-    when = tuple((int(parent), tuple(values)) for parent, values in stored["when"])
-    bounds = {key: stored[key] for key in ("low", "high", "default")}
-    return dataclasses.replace(knob, slot=dataclasses.replace(knob.slot, when=when), **bounds)

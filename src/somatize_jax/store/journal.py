@@ -19,7 +19,7 @@ from collections.abc import Callable
 from typing import IO, TypeVar
 
 from somatize_jax.errors import ReadError, StoreError
-from somatize_jax.space import Point
+from somatize_jax.space import Point, Space
 from somatize_jax.store import files
 from somatize_jax.store.state import Entry, JournalState
 from somatize_jax.trials.table import TrialTable
@@ -28,7 +28,7 @@ T = TypeVar("T")
 FILE = "journal.jsonl"
 
 _BLOCK = 2**22
-_ENCODE = json.JSONEncoder(separators=(",", ":"), allow_nan=False, default=str).encode
+_ENCODE = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 _DAMAGE = ValueError, LookupError, TypeError, AttributeError, OverflowError
 
 
@@ -77,15 +77,19 @@ class FileJournal(Journal):
 
     folder: pathlib.Path
 
-    def __init__(self, folder: pathlib.Path, table: TrialTable) -> None:
+    def __init__(
+        self, folder: pathlib.Path, table: TrialTable, migrate: Callable[[], None]
+    ) -> None:
+        """`migrate` is called before the first entry is added."""
         super().__init__(table)
+        self._migrate: Callable[[], None] | None = migrate
         self.folder, self._path = folder, str(folder / FILE)
         self._lock = files.FileLock(folder, "journal")
         self._choosing, self._chooser_stalled = files.FileLock(folder, "ask"), False
         self._converted: bytes | None = None  # the file as UTF-8 lines, if it is not saved so
         # How far the file has been read: in bytes, in entries, and the line that ends there.
         self._offset, self._count, self._last_line = 0, 0, b""
-        table.read_name = self._read_point
+        table.points.read = self._read_point
 
     def write(self, action: Callable[[], T], deadline: float = math.inf) -> T:
         """Call `action`, which may `append`, with every other worker kept from appending."""
@@ -113,7 +117,10 @@ class FileJournal(Journal):
 
     def append(self, *entries: Entry) -> None:
         """Add entries, inside `write`. An ending is on the disk before this returns."""
-        lines = [f"{_ENCODE(entry)}\n".encode() for entry in entries]
+        if self._migrate:
+            self._migrate()
+            self._migrate = None
+        lines = list(map(_line, entries))
         data = b"".join(lines)
         if self._last_line and not self._last_line.endswith(b"\n"):  # an editor dropped it
             data = b"\n" + data
@@ -231,14 +238,19 @@ class FileJournal(Journal):
             "The lines before it are whole."
         )
 
-    def _read_point(self, name: str) -> Point:
+    def _read_point(self, space: Space, name: str) -> Point:
         try:
-            return self.table.space.read(name)
+            return space._read(name)
         except ReadError as error:
             raise StoreError(
                 f"{self._path} is damaged, or study.json has been edited, since the point {name!r} "
                 f"is not in the space: {error}"
             ) from None
+
+
+def _line(entry: Entry) -> bytes:
+    named = entry | {"point": str(entry["point"])} if "point" in entry else entry
+    return f"{_ENCODE(named)}\n".encode()
 
 
 def _content(line: bytes) -> bytes:

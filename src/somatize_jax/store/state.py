@@ -16,7 +16,10 @@ import numpy as np
 from somatize_jax import reason
 from somatize_jax._util.waiting import LOG
 from somatize_jax.reason import Kind
+from somatize_jax.space import Point
 from somatize_jax.state import STATES, State
+from somatize_jax.store import spaces
+from somatize_jax.trials.constraints import Constraints
 from somatize_jax.trials.table import TrialTable
 
 Entry = dict[str, Any]
@@ -39,6 +42,10 @@ class JournalState:
         deaths: How often a trial's worker has died since the trial last got further.
         requests: The trials that came from each distinct call of `enqueue` or `add`.
         settings: The latest entry with a study's settings.
+        warm_start: The latest entry with a related search's trials, if any.
+        stopped: Whether the study has been told to stop, and no new run has begun since.
+        stops: How often it has been told to.
+        space_changed_at: How many trials had ended when a run last began on another space.
     """
 
     def __init__(self, table: TrialTable) -> None:
@@ -49,6 +56,8 @@ class JournalState:
         self.deaths: collections.Counter[int] = collections.Counter()
         self.requests: dict[str, set[int]] = collections.defaultdict(set)
         self.settings: Entry = {}
+        self.warm_start: Entry | None = None
+        self.stopped, self.stops, self.space_changed_at = False, 0, 0
         self._queued: dict[int, str] = {}  # the names of the points that no sampler chose
         self._furthest: dict[int, int] = {}
 
@@ -69,18 +78,50 @@ class JournalState:
         for key, kind in _SETTINGS.items():
             if not isinstance(entry[key], kind):
                 raise ValueError(f"{key} cannot be {entry[key]!r}")
+        Constraints.of(entry.get("constraints"))
+        if entry.get("space", 0) not in range(len(self.table.points.spaces)):
+            raise ValueError(f"there is no space {entry['space']!r}")
+        if entry.get("space", 0) != self.settings.get("space", 0):
+            self.space_changed_at = self.table.n_committed
         self.settings = entry
+
+    def _on_space(self, entry: Entry) -> None:
+        self.table.points.declare(entry["number"], spaces.rebuilt(entry))
+
+    def _on_warm(self, entry: Entry) -> None:
+        self.warm_start = entry
+
+    def _on_stop(self, entry: Entry) -> None:
+        self.stops += not self.stopped
+        self.stopped = True
+
+    def _on_resume(self, entry: Entry) -> None:
+        self.stopped = False
+
+    def _on_note(self, entry: Entry) -> None:
+        self.table.notes.setdefault(self._known(entry["trial"]), {}).update(entry["notes"])
+
+    def _on_discard(self, entry: Entry) -> None:
+        index = self._known(entry["trial"])
+        self.pending.discard(index)
+        self.running.pop(index, None)
+        self.table.discard(index, str(entry["why"]))
 
     def _on_queue(self, entry: Entry) -> None:
         if self._is_in(State.PENDING, entry):
             index, name = entry["trial"], str(entry["point"])
             self.pending.add(index)
             self._queued[index] = name
-            self.requests[name].add(index)
+            self.requests[entry.get("asked", name)].add(index)
 
     def _on_start(self, entry: Entry) -> None:
         if self._is_in(State.PENDING, entry):
             index, table = entry["trial"], self.table
+            if "moved" in entry:
+                table.points.place(index, entry["point"], entry.get("space", 0))
+            if entry["worker"] and not table.seeded[index]:
+                table.seeds[index] = entry.get("seed", self.settings.get("seed", 0))
+                table.seeded[index] = True
             if index not in self.running:
                 attempt, worker = self.attempts[index] + 1, entry["worker"] and str(entry["worker"])
                 self.attempts[index], self.running[index] = attempt, worker
@@ -150,7 +191,10 @@ class JournalState:
         if "fold_scores" in entry:
             table.fold_scores.assign(index, list(map(float, entry["fold_scores"])))
         if "schedule" in entry:
-            table.reschedule(index, [(at, table.read_name(str(x))) for at, x in entry["schedule"]])
+            legs = [(at, table.points.read(table.space, name)) for at, name in entry["schedule"]]
+            table.reschedule(index, legs)
+        if "notes" in entry:
+            self._on_note(entry)
         if "metrics" in entry:
             for metric, values in entry["metrics"].items():
                 labels = entry.get("steps", {}).get(metric)
@@ -176,16 +220,19 @@ class JournalState:
         if state is State.RUNNING and index in self.running:
             return True
         if index == table.size and "point" in entry:
-            table.append_one(entry["point"])
+            table.append_one(entry["point"], entry.get("space", 0))
             return True
-        if not 0 <= index < table.size:
-            raise ValueError(f"there is no trial {index}")
-        found = STATES[table.states[index]]
+        found = STATES[table.states[self._known(index)]]
         if found is not state:
             LOG.warning(
                 "the journal's %r of trial %d is ignored: it is %s", entry["do"], index, found
             )
         return found is state
+
+    def _known(self, index: int) -> int:
+        if not 0 <= index < self.table.size:
+            raise ValueError(f"there is no trial {index}")
+        return index
 
     def _stop(self, entry: Entry, code: int) -> None:
         index = entry["trial"]
@@ -206,6 +253,12 @@ class JournalState:
             if column.inherited[index]:
                 column.assign(index, [])
                 column.inherited[index] = False
+
+
+def point_fields(table: TrialTable, point: Point) -> Entry:
+    """The fields of an entry that hold a point of the table's space."""
+    number = table.points.current
+    return {"point": point, "space": number} if number else {"point": point}
 
 
 def request(point: str, end: Entry) -> str:

@@ -3,14 +3,18 @@
 import math
 import os
 import time
+from collections.abc import Callable
 from typing import NamedTuple
+
+import numpy as np
 
 from somatize_jax import splitmix
 from somatize_jax._util.waiting import LOG, Wait
 from somatize_jax.errors import StudyError
-from somatize_jax.space import Point
+from somatize_jax.space import Point, allowed
 from somatize_jax.state import State
 from somatize_jax.store.files import LockBusy
+from somatize_jax.store.state import Entry, point_fields
 from somatize_jax.study import events
 from somatize_jax.study.bus import EventBus, ending_events
 from somatize_jax.study.held import LOCK_PATIENCE, HeldTrials, hand_back_interrupted
@@ -38,29 +42,36 @@ class TrialCoordinator:
         self, reporter: TrialReporter, feed: SamplerFeed, limits: Limits, seed: splitmix.Seed
     ) -> None:
         self.reporter, self.bus = reporter, EventBus()
-        self._feed, self._limits, self._key = feed, limits, splitmix.key(seed)
+        self.feed, self._limits = feed, limits
+        self._seed = splitmix.seed(splitmix.key(seed))
         self._journal = journal = reporter.journal
         self._state, self._table = journal.state, journal.table
         self._leaders, self._folders = Leaders(journal.table), TrialFolders(journal.folder)
+        self._table.home = self._folders
         self.held = HeldTrials(journal, limits.lease, self._note_ending)
         self._events: list[events.Event] = []  # to tell once the journal has been let go
         self._failures, self._has_succeeded = 0, False
 
     def claim(
-        self, run: object, deadline: float, *, attended: bool, wait: bool
+        self, run: object, deadline: float, enough: Callable[[], bool], attended: bool, wait: bool
     ) -> LiveTrial | None:
         """The next trial. While other workers hold the last ones it may wait, until `deadline`.
 
-        `attended` says that the caller sees to the trial's end, whatever is raised. If this itself
-        raises, the caller must `hand_back(run)`.
+        There is none once the study is stopped, or has searched `enough`. `attended` says that the
+        caller sees to the trial's end, whatever is raised. If this itself raises, the caller must
+        `hand_back(run)`.
         """
         if self.held.worker.pid != os.getpid():  # a forked child is another worker
             self.held = HeldTrials(self._journal, self._limits.lease, self._note_ending)
         held, waiting = self.held, None
         hand_back_interrupted()
+
+        def is_over() -> bool:
+            return self._state.stopped or enough()
+
         while True:
             try:
-                trial = self._claim_now(run, deadline)
+                trial = self._claim_now(run, deadline, is_over)
             except LockBusy:
                 return None
             if trial:
@@ -72,7 +83,7 @@ class TrialCoordinator:
             self._publish()
             if trial or not wait:
                 return trial
-            holders = self._journal.read(held.held_by_others)
+            holders = self._journal.read(lambda: {} if is_over() else held.held_by_others())
             if not holders:
                 return None
             if not held.take_over_in_process(list(holders)):
@@ -125,33 +136,46 @@ class TrialCoordinator:
         elif state is not State.PENDING:
             self._failures, self._has_succeeded = 0, True
         elif outcome.state is not State.PENDING:
-            LOG.warning("trial %d was taken over, so this attempt's result is dropped", trial.index)
+            fate = "taken over or discarded"
+            LOG.warning("trial %d was %s, so this attempt's result is dropped", trial.index, fate)
 
     def hand_back(self, run: object) -> None:
         """Make the trials that a call has claimed pending again, unless they have ended."""
         self.held.hand_back([each for each in list(self.held.live.values()) if each._run is run])
 
-    def _claim_now(self, run: object, deadline: float) -> LiveTrial | None:
-        journal, feed = self._journal, self._feed
+    def _claim_now(
+        self, run: object, deadline: float, is_over: Callable[[], bool]
+    ) -> LiveTrial | None:
+        journal, feed = self._journal, self.feed
 
         def patiently() -> float:
             return max(deadline, time.monotonic() + LOCK_PATIENCE)
 
-        def by_index() -> LiveTrial | None:
+        def pending_or_none() -> tuple[LiveTrial | None, bool]:
+            """A pending trial, and whether to make a new one instead."""
+            if is_over():
+                return None, False
             trial = self._start_pending(run)
-            if trial or not self._has_room():
+            return trial, not trial and self._has_room()
+
+        def pending_or(point: Point | None) -> LiveTrial | None:
+            trial, make_one = pending_or_none()
+            return self._start_new(run, point) if make_one else trial
+
+        def by_index() -> LiveTrial | None:
+            trial, make_one = pending_or_none()
+            if not make_one:
                 return trial
-            return self._start_new(run, feed.propose(self._state.sampled, None))
+            return self._start_new(run, feed.proposal(self._state.sampled)())
 
         def by_history() -> LiveTrial | None:
-            trial = journal.write(lambda: self._start_pending(run), patiently())
-            if trial or not self._has_room():
+            trial, make_one = journal.write(pending_or_none, patiently())
+            if not make_one:
                 return trial
             # A sampler may think for long, so the others are left to report meanwhile.
-            point = feed.propose(*journal.read(lambda: (self._state.sampled, feed.finished())))
-            return journal.write(
-                lambda: self._start_pending(run) or self._start_new(run, point), patiently()
-            )
+            propose = journal.read(lambda: feed.proposal(self._state.sampled))
+            point = propose()
+            return journal.write(lambda: pending_or(point), patiently())
 
         if not feed.learns:
             return journal.write(by_index, patiently())
@@ -163,23 +187,43 @@ class TrialCoordinator:
     def _start_pending(self, run: object) -> LiveTrial | None:
         if self._state.running:
             self.held.recover()
-        index = self.held.next_pending() if self._state.pending else None
-        if index is None:
+        while self._state.pending and (index := self.held.next_pending()) is not None:
+            if (fields := self._in_this_space(index)) is not None:
+                self._journal.append(self._start_entry(index) | fields)
+                return self._make_live(run, index, self._table.point(index))
+            why = "it had not ended when the space changed, and its point is no longer in it"
+            LOG.warning("trial %d (%s) is discarded: %s", index, self._table.point(index), why)
+            self._journal.append({"do": "discard", "trial": index, "why": why})
+        return None
+
+    def _in_this_space(self, index: int) -> Entry | None:
+        """The fields that move a pending trial into this worker's space, or None if it is out."""
+        table, rows = self._table, np.array([index])
+        if not table.points.foreign(rows).item():
+            return {}
+        numbers, own = table.numbers(rows)[0], table.point(index)
+        point = Point(table.space.layout, numbers.tolist())
+        if any(own[name] != point[name] for name in own.keys() & point.keys()):
             return None
-        self._journal.append(self.held.start_entry(index))
-        return self._make_live(run, index, self._table.point(index))
+        if not allowed.holds(table.space.layout, numbers):
+            return None
+        return point_fields(table, point) | {"moved": True}
+
+    def _start_entry(self, index: int) -> Entry:
+        return self.held.start_entry(index) | {"seed": self._seed}
 
     def _start_new(self, run: object, point: Point | None) -> LiveTrial | None:
-        if point is None or not self._has_room():
+        if point is None:
             return None
         index = self._table.size
-        self._journal.append(self.held.start_entry(index) | {"point": point})
+        self._journal.append(self._start_entry(index) | point_fields(self._table, point))
         return self._make_live(run, index, point)
 
     def _make_live(self, run: object, index: int, point: Point) -> LiveTrial:
         attempt = self._state.attempts[index]
         last_step = self._last_step(index) if attempt > 1 else None
-        claim = Claim(index, attempt, point, last_step, self._key, self._folders)
+        seed = self._table.seeds.item(index)
+        claim = Claim(index, attempt, point, last_step, seed, self._folders)
         trial = LiveTrial(claim, self.reporter, self, index)
         trial._run, self.held.live[index] = run, trial
         if self.bus.listeners:

@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Callable
 from concurrent import futures
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from somatize_jax._util import checks, signals
 from somatize_jax._util.waiting import LOG
@@ -30,6 +30,7 @@ class _Result(NamedTuple):
 
     outcome: Outcome
     reports: list[tuple[Report, int]]  # those that the study has not heard
+    notes: dict[str, Any]
     mistake: UsageError | None
 
 
@@ -103,7 +104,8 @@ def _task(objective: Objective, trial: LiveTrial) -> _Result:
     if isinstance(raised, StoreError | KeyboardInterrupt):
         raise raised
     reports = trial._owner.reports if isinstance(trial._owner, RemoteOwner) else []
-    return _Result(outcome, reports, raised if isinstance(raised, UsageError) else None)
+    mistake = raised if isinstance(raised, UsageError) else None
+    return _Result(outcome, reports, trial._notes, mistake)
 
 
 def _first_done(
@@ -122,15 +124,22 @@ def _collect(
     task: futures.Future[_Result], trial: LiveTrial, coordinator: TrialCoordinator
 ) -> None:
     try:
-        outcome, reports, mistake = task.result()
+        outcome, reports, notes, mistake = task.result()
     except (WorkerDied, futures.BrokenExecutor) as error:
         coordinator.finish(trial, Outcome(State.PENDING, died=True))
         if isinstance(error, WorkerDied):
             return
         raise
     reporter = coordinator.reporter
-    if not reporter.journal.folder:  # a folder has the reports already
-        reporter.journal.write(lambda: [reporter.record(trial.index, each) for each, _ in reports])
+
+    def record() -> None:
+        if reporter.journal.state.holds(trial.index, trial.attempt):
+            for report, _ in reports:
+                reporter.record(trial.index, report)
+            reporter.note(trial.index, notes)
+
+    if not reporter.journal.folder:  # a folder has them already
+        reporter.journal.write(record)
     for report, label in reports:
         coordinator.reported(trial, report, label)
     coordinator.finish(trial, outcome)

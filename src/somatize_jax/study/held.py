@@ -156,8 +156,8 @@ class HeldTrials(signals.Listener):
                     self.release(index, died=False)
 
     def next_pending(self) -> int | None:
-        """The first pending trial that no executor of this process is still running."""
-        folder, free = self._journal.folder, set(self._state.pending)
+        """The first pending trial for this worker that no executor here is still running."""
+        folder, free = self._journal.folder, set(filter(self._is_for_me, self._state.pending))
         for other in list(_IN_THIS_PROCESS.values()):
             if other is self or (folder and other._journal.folder == folder):
                 other.draining = {at: x for at, x in other.draining.items() if not x.done()}
@@ -169,7 +169,14 @@ class HeldTrials(signals.Listener):
         self._last_recovery = -math.inf  # it has nothing else to do
         running, own = self._state.running, self.worker.name
         held = {index: f"worker {name}" for index, name in running.items() if name != own}
-        return held | dict.fromkeys(self._state.pending, "an interrupted executor")
+        held |= dict.fromkeys(self._state.pending, "an interrupted executor")
+        return {index: who for index, who in held.items() if self._is_for_me(index)}
+
+    def _is_for_me(self, index: int) -> bool:
+        """A worker on an earlier space leaves alone what its code may not know how to run."""
+        points = self._journal.table.points
+        is_latest = self._state.settings.get("space", 0) == points.current
+        return is_latest or points.space_of(index) is points.space
 
     def take_over_in_process(self, indices: list[int]) -> bool:
         """Hand back what this thread asked another `Study` for, since waiting on it cannot end."""

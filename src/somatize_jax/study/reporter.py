@@ -5,6 +5,7 @@ A reporter is all that a trial needs of its study, and it can be sent to an exec
 
 import dataclasses
 import functools
+import json
 import math
 import os
 import pathlib
@@ -13,20 +14,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from somatize_jax import reason
+from somatize_jax import limits, reason
+from somatize_jax._jax import arrays
 from somatize_jax._util import checks
 from somatize_jax._util import scores as score_reading
 from somatize_jax._util.waiting import LOG
 from somatize_jax.errors import ScoreError, StudyError
 from somatize_jax.space import Point, Space
 from somatize_jax.state import STATES, State
-from somatize_jax.store.journal import FileJournal, Journal
+from somatize_jax.store.journal import Journal
 from somatize_jax.store.state import Entry, end_entry, for_json
+from somatize_jax.study import opening
+from somatize_jax.trials.curves import Fold
 from somatize_jax.trials.objectives import Objectives
 from somatize_jax.trials.policy import StoppingPolicy, plain_endings, unless_diverged
 from somatize_jax.trials.rules import StoppingRules
 from somatize_jax.trials.scoring import trial_scores
-from somatize_jax.trials.table import Fold, TrialTable
+from somatize_jax.trials.table import TrialTable
 
 
 class UsageError(StudyError):
@@ -58,7 +62,7 @@ class TrialReporter:
 
     def __init__(self, rules: StoppingRules, journal: Journal) -> None:
         self.rules, self.journal, self._table = rules, journal, journal.table
-        self._policy = StoppingPolicy(rules, journal.table)
+        self._policy = StoppingPolicy(rules, journal.table, one_at_a_time=True)
         self._token = os.urandom(8)  # tells this study from a later one in the same folder
         self._heard_watched = False
 
@@ -92,6 +96,11 @@ class TrialReporter:
             self._policy.forget(row, fold)
         self.journal.append(entry | {"step": label, "value": for_json([value])[0]})
         return label
+
+    def note(self, row: int, notes: dict[str, Any]) -> None:
+        """Append some notes."""
+        if notes:
+            self.journal.append({"do": "note", "trial": row, "notes": notes})
 
     def judge(self, row: int, report: Report) -> Outcome | None:
         """How a trial must end at the report that was just recorded, or None if it goes on."""
@@ -202,6 +211,13 @@ def conclude(
             f"it reported {_reported(table, row)}. "
             "Return the score, tell it, or pass it to report_metric."
         )
+    for metric in table.constraints.metrics if outcome.state is State.COMPLETED else ():
+        if metric not in names and metric not in _reported(table, row):
+            raise UsageError(
+                f"the trial ended without {metric!r}, which has a constraint; it gave "
+                f"{list(dict.fromkeys([*returned, *_reported(table, row)]))}. Return it in a dict "
+                "with the score, or pass it to report_metric."
+            )
     state, why = outcome.state, None
     if given := outcome.why:
         code = table.kind_code(given.kind)
@@ -250,6 +266,32 @@ def read_label(step: object) -> int:
     return checks.whole(step, "a report's step", ScoreError, -(2**53), 2**53)
 
 
+def read_notes(notes: Mapping[str, object]) -> dict[str, Any]:
+    """Notes as they will read back from JSON."""
+
+    def plain(value: Any) -> object:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if hasattr(value, "shape") and arrays.to_numpy(value).dtype.kind in "biufU":
+            return arrays.to_numpy(value).tolist()
+        raise TypeError(f"it holds a {type(value).__name__}")
+
+    read, room = {}, limits.NOTE_BYTES
+    for name, value in notes.items():
+        try:
+            text = json.dumps(value, default=plain)
+        except (TypeError, ValueError, RecursionError) as error:
+            raise StudyError(f"the note {name!r} is no JSON value: {error}.") from None
+        room -= len(text)
+        if room < 0:
+            raise StudyError(
+                f"with {name!r}, the notes take more than {limits.NOTE_BYTES:,} bytes. "
+                "Save it in trial.dir."
+            )
+        read[str(name)] = json.loads(text, parse_constant=lambda word: str(float(word)))
+    return read
+
+
 def read_returned(objectives: Objectives, value: Any) -> dict[str, float] | None:
     """What an objective returned, by metric. Scores that have names are read by those."""
     if value is None:
@@ -290,8 +332,8 @@ class _Address:
 @functools.lru_cache(4)
 def _attach(address: _Address) -> TrialReporter:
     """The one reporter that an executor's process keeps for a study, to read its journal once."""
-    table = address.rules.new_table(address.space)
-    return TrialReporter(address.rules, FileJournal(address.folder, table))
+    journal = opening.journal_in(address.folder, address.space, address.rules)
+    return TrialReporter(address.rules, journal)
 
 
 def _copy(rules: StoppingRules, table: TrialTable, row: int, attempt: int) -> TrialReporter:

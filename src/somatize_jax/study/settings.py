@@ -65,6 +65,8 @@ def entry(
         "pruner": list(map(str, rules.pruners)),
         "stop": list(map(str, rules.stops)),
         "seed": splitmix.seed(splitmix.key(seed)),
+        "budget": rules.budget and str(rules.budget),
+        "constraints": rules.constraints.for_json(),
     }
 
 
@@ -74,6 +76,7 @@ def arguments(header: Header, last: Entry) -> tuple[dict[str, Any], dict[str, st
         "name": last.get("name", "tune"),
         "n_trials": last.get("n_trials"),
         "seed": last.get("seed", 0),
+        "constraints": last.get("constraints", header["constraints"]),
         "objectives": dict(header["objectives"]),
         **{key: header[key] for key in ("steps", "score", "watch")},
     }
@@ -82,7 +85,7 @@ def arguments(header: Header, last: Entry) -> tuple[dict[str, Any], dict[str, st
         ("sampler", Sampler, samplers.Base, last.get("sampler")),
         ("pruner", Pruner, pruners.Base, last.get("pruner")),
         ("stop", Pruner, pruners.Base, last.get("stop")),
-        ("budget", Budget, budgets.Base, header["budget"]),
+        ("budget", Budget, budgets.Base, last.get("budget", header["budget"])),
     ]
     if header["kind"] == "sweep":  # which is only read, and may have a budget that no study can
         return found, {"budget": "a sweep's budget"}

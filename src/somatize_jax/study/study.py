@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import json
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -11,27 +12,38 @@ from typing import Any, Self, TypeVar
 from somatize_jax import budget as budgets
 from somatize_jax import limits, splitmix
 from somatize_jax._util import checks, signals
-from somatize_jax.errors import StudyError
+from somatize_jax.errors import SpaceError, StudyError
 from somatize_jax.goal import agree
 from somatize_jax.report.results import Results
 from somatize_jax.sampler import Sampler
 from somatize_jax.sampler.base import searchable
-from somatize_jax.space import Space
+from somatize_jax.space import Point, Space
 from somatize_jax.state import State
 from somatize_jax.store import files, workers
 from somatize_jax.store import header as headers
 from somatize_jax.store.journal import FileJournal, Journal
-from somatize_jax.store.state import Entry, request
-from somatize_jax.study import events, execution, settings
+from somatize_jax.store.related import warm_start_from
+from somatize_jax.store.state import Entry, point_fields, request
+from somatize_jax.study import confirming, events, execution, opening, settings
 from somatize_jax.study.bus import Listener, progress_bar
 from somatize_jax.study.coordinator import Limits, TrialCoordinator
+from somatize_jax.study.enough import Enough
 from somatize_jax.study.held import hand_back_interrupted
-from somatize_jax.study.reporter import Outcome, TrialReporter, added_entry, read_returned
+from somatize_jax.study.reporter import (
+    Outcome,
+    TrialReporter,
+    added_entry,
+    read_notes,
+    read_returned,
+)
 from somatize_jax.study.trial import LiveTrial
+from somatize_jax.trials import confirmation
+from somatize_jax.trials.constraints import GivenConstraints
 from somatize_jax.trials.feed import AnySampler, SamplerFeed, total_points, trial_count
 from somatize_jax.trials.objectives import GivenGoals, Objectives
 from somatize_jax.trials.rules import Pruners, StoppingRules
 from somatize_jax.trials.table import TrialTable
+from somatize_jax.trials.trial import Trial
 
 T = TypeVar("T")
 
@@ -40,7 +52,8 @@ class Study(Results):
     """The record of a search that runs one trial at a time, in one process or in many.
 
     Args:
-        space: The knobs.
+        space: The knobs. It may differ from those that the folder's earlier trials ran on. A new
+            knob needs a `default=`, which is taken as its value in them.
         name: What to call it in the progress bar and in events.
         objectives: `[(metric, goal), ...]`, or a mapping of those. A bare goal, `"min"` or `"max"`,
             names the metric `"score"`.
@@ -57,6 +70,10 @@ class Study(Results):
         score: Which report is a trial's score: `"last"`, `"best"` or `"mean"`. The default is
             `"best"` with `stop=`, and `"last"` without.
         watch: With several objectives, the one that pruners and the budget follow.
+        constraints: The `(lower, upper)` bounds of metrics, with None for no bound. A trial that
+            is past one is never among the best, and guided samplers learn to avoid it.
+        warm_start: A related search: a folder, a `Study` or a sweep's results. Its best points are
+            tried first, and a guided sampler learns from its trials while they agree with these.
         freeze: Knobs to hold at fixed values.
         store: A folder to keep the record in. Without one it lives in memory.
         seed: The seed of the default sampler, and of each `trial.seed`.
@@ -67,7 +84,8 @@ class Study(Results):
     Raises:
         GoalError: If a goal is missing, or a scheme was given another.
         StudyError: If the settings do not go together.
-        StoreError: If the folder holds a search whose scores could not be compared with these.
+        StoreError: If the folder holds a search whose scores could not be compared with these,
+            or a new knob has no default.
 
     Examples:
         >>> study = Study(Space().int("x", 0, 4), objectives="min", strategy="grid")
@@ -93,6 +111,8 @@ class Study(Results):
         steps: int | None = None,
         score: str | None = None,
         watch: str | int | None = None,
+        constraints: GivenConstraints | None = None,
+        warm_start: files.Location | Results | None = None,
         freeze: Mapping[str, Any] | None = None,
         store: files.Location | None = None,
         seed: splitmix.Seed = 0,
@@ -108,7 +128,7 @@ class Study(Results):
         self.sampler, budget = settings.sampler_and_budget(strategy, goals, seed, sampler, budget)
         if steps is not None:
             steps = checks.whole(steps, "steps", StudyError, 1, limits.STEPS)
-        rules = StoppingRules.of(goals, score, pruner, stop, budget, steps)
+        rules = StoppingRules.of(goals, score, pruner, stop, budget, steps, constraints)
         agree(goals.for_sampler, self.sampler)
         if budget:
             budget._refuse_alone()
@@ -124,14 +144,21 @@ class Study(Results):
             checks.whole(max_failures, "max_failures", StudyError, 1, 2**62),
         )
         self._settings = settings.entry(self.name, n_trials, self.sampler, rules, seed)
+        related = warm_start_from(warm_start, self.space, goals)
+        self._related = related and related.for_json(self.space)
         self._journal = self._open(store, rules)
-        self._table = self._journal.table
-        feed = SamplerFeed(self.sampler, rules, self._table)
+        self._table, state = self._journal.table, self._journal.state
+        self._journal.read(lambda: opening.refuse_unknown_values(self._table))
+        if not state.settings and store is not None and not isinstance(store, FileJournal):
+            self._journal.write(self._record_settings)
+        related = related or opening.stored_warm_start(state.warm_start, self._table)
+        feed = SamplerFeed(self.sampler, rules, self._table, warm_start=related)
         reporter = TrialReporter(rules, self._journal)
         self._coordinator = TrialCoordinator(reporter, feed, self._limits, seed)
         self._requests: collections.Counter[str] = collections.Counter()
         self._refusal: str | None = None
-        self._started = self._complete = False
+        self._started = self._complete = self._holds_a_sweep = False
+        self._earlier_stops = state.stops
 
     @classmethod
     def load(cls, store: files.Location, **changes: Any) -> Self:
@@ -156,15 +183,14 @@ class Study(Results):
             Point({'x': 1})
         """
         folder = files.locate(store)
-        header = headers.read(folder)
-        journal = FileJournal(folder, headers.new_table(folder, header))
-        stored, lacking = settings.arguments(header, journal.read(lambda: journal.state.settings))
+        header, journal = headers.latest_journal(folder)
+        stored, lacking = settings.arguments(header, journal.state.settings)
         given = set(changes)
         if "strategy" in changes:
             given.add("sampler")
             stored.pop("sampler", None)
-        stored.update(changes, store=journal)
-        study = cls(journal.table.space, **stored)
+        stored.update({"space": journal.table.space} | changes, store=journal)
+        study = cls(**stored)
         ours = headers.describe(study.space, study._coordinator.reporter.rules)
         lacking = {argument: what for argument, what in lacking.items() if argument not in given}
         known = {key: x for key, x in ours.items() if key != "kind" and key not in lacking}
@@ -172,6 +198,7 @@ class Study(Results):
         for argument in sorted(lacking):
             study._refusal = f"this study ran with {lacking[argument]}. Pass {argument}= to load."
         if header["kind"] == "sweep":
+            study._holds_a_sweep = True
             study._refusal = f"{folder} holds a sweep, which only sweep(..., store=) can add to."
         return study
 
@@ -184,7 +211,8 @@ class Study(Results):
             timeout: The most seconds to wait for other workers.
 
         Returns:
-            The trial. None once there are `n_trials`, the sampler has run out, or time is up.
+            The trial. None once there are `n_trials`, the sampler has run out, the study has been
+            stopped, or time is up.
 
         Raises:
             StudyError: If the study was loaded without a scheme that it needs.
@@ -197,7 +225,7 @@ class Study(Results):
         """
         run = object()
         try:
-            trial = self._claim(run, _deadline(timeout), attended=False, wait=True)
+            trial = self._claim(run, _deadline(timeout), None, attended=False, wait=True)
             if trial is None:
                 self._coordinator.held.rest()
             return trial
@@ -248,6 +276,8 @@ class Study(Results):
         objective: Callable[[LiveTrial], object],
         *,
         timeout: float | None = None,
+        target: float | None = None,
+        patience: int | None = None,
         progress: bool = True,
         executor: Executor | None = None,
         workers: int | None = None,
@@ -258,6 +288,9 @@ class Study(Results):
             objective: A function of a `LiveTrial`. It returns the score, or a tuple or dict of
                 metrics, or only reports them.
             timeout: Seconds after which no trial starts, and no other worker is waited for.
+            target: No trial starts once the best score is this good.
+            patience: No trial starts once so many have ended, over all runs and workers, since the
+                best last improved or the space last changed.
             progress: Whether to draw a bar on standard error.
             executor: Runs trials side by side. Its processes must be started with `spawn`.
             workers: How many trials the executor runs at a time. By default, all it has room for.
@@ -278,14 +311,20 @@ class Study(Results):
         if not callable(objective):
             raise StudyError(f"optimize takes a function of a trial, not {objective!r}.")
         total = self.n_trials or total_points(self.sampler, self.space)
-        if timeout is None and not total and isinstance(self.sampler, Sampler):
-            raise StudyError(f"{self.sampler} never runs out, so give n_trials or timeout.")
+        enough = None
+        if target is not None or patience is not None:
+            enough = Enough(self._journal.state, target, patience)
+        if timeout is None and not total and not enough and isinstance(self.sampler, Sampler):
+            raise StudyError(
+                f"{self.sampler} never runs out, so give n_trials or timeout, target or patience."
+            )
         run, deadline, coordinator = object(), _deadline(timeout), self._coordinator
+        self._earlier_stops = self._read(lambda _: self._journal.state.stops)
 
         def next_trial(wait: bool) -> LiveTrial | None:
             if time.monotonic() >= deadline:
                 return None
-            return self._claim(run, deadline, attended=True, wait=wait)
+            return self._claim(run, deadline, enough, attended=True, wait=wait)
 
         with contextlib.ExitStack() as stack:
             if self._journal.folder:
@@ -306,6 +345,115 @@ class Study(Results):
             finally:
                 coordinator.held.rest()
         return self
+
+    def confirm(
+        self,
+        objective: Callable[[LiveTrial], object],
+        top: int = 5,
+        repeats: int = 5,
+        **options: Any,
+    ) -> Results:
+        """Run the best few trials again on fresh seeds, since the best of many is partly luck.
+
+        The study's own trials stay as they are. With a store the repeats are kept in its
+        `confirm` folder, so workers share them, and a script that is run again resumes them.
+
+        Args:
+            objective: As for `optimize`. It should take its randomness from `trial.seed`.
+            top: How many of the best trials.
+            repeats: How often to run each. No repeat is pruned.
+            **options: `executor`, `workers`, `timeout` and `progress`, as for `optimize`.
+
+        Returns:
+            Those trials, with their own indices, ranked by the fresh scores alone. A score is the
+            mean of the repeats', which are its `fold_scores`. A trial completes only if all do.
+
+        Raises:
+            ResultsError: If no trial has completed, or a count is out of range.
+
+        Examples:
+            >>> study = Study(Space().int("x", 0, 4), objectives="min", strategy="grid")
+            >>> def noisy(trial):
+            ...     return trial.params["x"] + trial.seed % 100 / 100
+            >>> confirmed = study.optimize(noisy, progress=False).confirm(noisy, 2, progress=False)
+            >>> confirmed.best_trial.params, len(confirmed.best_trial.fold_scores)
+            (Point({'x': 0}), 5)
+        """
+        if self._holds_a_sweep:
+            raise StudyError(f"{self._refusal} Call confirm on what that returns.")
+        rows, repeats = self._read(lambda table: confirmation.finalists(table, top, repeats))
+        points = self._read(
+            lambda table: [confirming.runnable(table, row) for row in rows.tolist()]
+        )
+        repeated, rules = confirming.Repeated(objective, points), self._coordinator.reporter.rules
+        folder, round_ = self._journal.folder, self._requests["confirm"]
+        runs = Study(
+            Space().int("repeat", 1, len(rows) * repeats),
+            f"{self.name}, confirming",
+            dict(zip(self.objectives.names, self.objectives.goals, strict=True)),
+            sampler=Sampler.grid(min(len(rows) * repeats, limits.GRID_STEPS)),
+            stop=rules.stops,
+            steps=rules.steps,
+            score=rules.scoring,
+            watch=self.objectives.watched,
+            constraints=rules.constraints.for_json(),
+            store=folder and folder / "confirm" / f"{repeated.digest(repeats)}-{round_}",
+            seed=confirmation.fresh_seed(self._settings["seed"], round_),
+            lease=self._limits.lease,
+            max_failures=self._limits.max_failures,
+        )
+        runs.retry_failed()
+        runs.optimize(repeated, **options)
+        if runs._complete:
+            self._requests["confirm"] += 1
+        return self._read(lambda table: confirming.Confirmed(table, rows, runs._table, repeats))
+
+    def stop(self) -> None:
+        """Let no worker start another trial. Those that are running go on to their end.
+
+        It holds until a new run begins: a call of `optimize`, or `ask` on a `Study` that is made
+        after this.
+
+        Raises:
+            StudyError: If the folder holds a sweep.
+
+        Examples:
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.stop()
+            >>> study.ask() is None
+            True
+        """
+        self._amend({"do": "stop"})
+
+    def discard(self, trial: Trial | int, reason: str) -> None:
+        """Set a trial aside, so that no ranking, sampler or pruner sees it.
+
+        It stays on record, and still counts towards `n_trials`. One that is running ends at its
+        next report.
+
+        Args:
+            trial: The trial, or its index.
+            reason: Why, for the record.
+
+        Raises:
+            StudyError: If there is no such trial, `reason` is no text, or the folder holds a sweep.
+
+        Examples:
+            >>> study = Study(Space().int("x", 0, 4), objectives="min")
+            >>> study.add({"x": 1}, 0.0)
+            >>> study.add({"x": 2}, 0.5)
+            >>> study.discard(0, "leaked labels")
+            >>> study.best_trial.index, str(study.trials[0].reason)
+            (1, 'discarded: leaked labels')
+        """
+        size = self._read(lambda table: table.size)
+        given = trial.index if isinstance(trial, Trial | LiveTrial) else trial
+        index = checks.trial(given, StudyError)
+        if index >= size:
+            raise StudyError(f"there is no trial {index}: the study has {size:,}.")
+        if not isinstance(reason, str) or not reason.strip():
+            raise StudyError(f"discard takes a reason as text, not {reason!r}.")
+        self._amend({"do": "discard", "trial": index, "why": reason})
 
     def run(
         self,
@@ -354,6 +502,7 @@ class Study(Results):
         metrics: Mapping[str, Sequence[float] | Mapping[int, float]] | None = None,
         duration: float = 0.0,
         message: str = "",
+        notes: Mapping[str, object] | None = None,
     ) -> None:
         """Record a trial that was run elsewhere. It counts towards `n_trials`.
 
@@ -366,6 +515,7 @@ class Study(Results):
             metrics: Each metric's reports: a list, or a mapping from step to value.
             duration: Its seconds.
             message: Why it was pruned, or why it failed.
+            notes: Its notes, as `LiveTrial.note` takes them.
 
         Raises:
             SpaceError: If the point is not in the space.
@@ -378,7 +528,7 @@ class Study(Results):
             0.5
         """
         ended, point = State.read(state), self.space.point(params)
-        if ended in (State.PENDING, State.RUNNING):
+        if ended not in (State.COMPLETED, State.PRUNED, State.FAILED):
             raise StudyError(f"add takes a trial that has ended, not one that is {state}.")
         seconds = checks.real(duration, "duration", StudyError, 0, 1e12)
         returned = read_returned(self.objectives, score)
@@ -391,8 +541,10 @@ class Study(Results):
         end = added_entry(
             self._coordinator.reporter.rules, self.space, point, outcome, metrics or {}, seconds
         )
-        queue, start = {"do": "queue", "point": point}, {"do": "start", "worker": None}
-        self._request(request(str(point), end), queue, start, end)
+        if notes:
+            end["notes"] = read_notes(notes)
+        start = {"do": "start", "worker": None}
+        self._request(request(str(point), end), point, {}, start, end)
 
     def enqueue(self, params: Mapping[str, Any]) -> None:
         """Make a point the next trial. It counts towards `n_trials`.
@@ -400,10 +552,11 @@ class Study(Results):
         A script that is run again does not enqueue it again.
 
         Args:
-            params: The point.
+            params: Values for some or all of the knobs. The others take their defaults if they
+                have one, and otherwise the sampler fills them in.
 
         Raises:
-            SpaceError: If it is not in the space.
+            SpaceError: If no point of the space has these values.
 
         Examples:
             >>> study = Study(Space().int("x", 0, 4), objectives="min")
@@ -411,8 +564,14 @@ class Study(Results):
             >>> study.ask().params
             Point({'x': 3})
         """
-        point = self.space.point(params)
-        self._request(str(point), {"do": "queue", "point": point})
+        try:
+            point = self.space.point(params)
+        except SpaceError:
+            point = self._read(lambda table: self._coordinator.feed.filled(params, table.size))
+        # A call is known by what it gave, since the rest may differ when the script is run again.
+        given = {name: point[name] for name in point if name in params}
+        asked = str(point) if given == point else f"with {json.dumps(given, sort_keys=True)}"
+        self._request(asked, point, {} if given == point else {"asked": asked})
 
     def retry_failed(self) -> int:
         """Make the failed trials pending, so that they are run again.
@@ -457,13 +616,30 @@ class Study(Results):
         if store is None:
             return Journal(rules.new_table(self.space))
         if isinstance(store, FileJournal):  # from `load`, which has read it already
+            opening.adapt(store.table, self.space, rules)
             return store
         folder = files.locate(store)  # type: ignore[arg-type]
         headers.establish(folder, headers.describe(self.space, rules))
-        journal = FileJournal(folder, rules.new_table(self.space))
-        if not journal.read(lambda: journal.state.settings):
-            journal.write(lambda: journal.append(self._settings))
-        return journal
+        return opening.journal_in(folder, self.space, rules)
+
+    def _unrecorded(self) -> list[Entry]:
+        """The entries by which the record does not yet say how this study runs."""
+        state, space = self._journal.state, {"space": self._table.points.current}
+        wanted = [(self._settings | space, state.settings)]
+        if self._related:
+            wanted += [({"do": "warm", "trials": self._related} | space, state.warm_start or {})]
+        return [ours for ours, recorded in wanted if ours != recorded]
+
+    def _record_settings(self) -> None:
+        opening.declare_space(self._journal)
+        if entries := self._unrecorded():
+            self._journal.append(*entries)
+
+    def _amend(self, entry: Entry) -> None:
+        """Append an entry that needs none of the study's schemes."""
+        if self._holds_a_sweep:
+            raise StudyError(self._refusal)
+        self._journal.write(lambda: self._journal.append(entry))
 
     def _read(self, reader: Callable[[TrialTable], T]) -> T:
         hand_back_interrupted()
@@ -481,28 +657,43 @@ class Study(Results):
             raise StudyError(self._refusal)
         return self._journal.write(action, deadline)
 
-    def _request(self, key: str, *entries: Entry) -> None:
-        """Append a new trial's entries, unless an earlier run made this call as often."""
+    def _request(self, key: str, point: Point, fields: Entry, *later: Entry) -> None:
+        """Queue a new trial, unless an earlier run made this call as often."""
 
         def append() -> None:
             if self._requests[key] >= len(self._journal.state.requests[key]):
+                is_latest = self._table.points.current == self._journal.state.settings.get(
+                    "space", 0
+                )
+                if not is_latest and not self._started:
+                    self._record_settings()
+                queue = {"do": "queue"} | point_fields(self._table, point) | fields
                 index = {"trial": self._table.size}
-                self._journal.append(*(entry | index for entry in entries))
+                self._journal.append(*(entry | index for entry in (queue, *later)))
 
         self._write(append)
         self._requests[key] += 1
 
-    def _claim(self, run: object, deadline: float, attended: bool, wait: bool) -> LiveTrial | None:
-        bus, state = self._coordinator.bus, self._journal.state
+    def _claim(
+        self, run: object, deadline: float, enough: Enough | None, attended: bool, wait: bool
+    ) -> LiveTrial | None:
+        bus, journal, state = self._coordinator.bus, self._journal, self._journal.state
+
+        def end_an_earlier_stop() -> None:
+            if state.stopped and state.stops == self._earlier_stops:
+                journal.append({"do": "resume"})
+
+        try:
+            if not self._started and (self._refusal or journal.read(self._unrecorded)):
+                self._write(self._record_settings, deadline)
+            if state.stopped and state.stops == self._earlier_stops:
+                self._write(end_an_earlier_stop, deadline)
+        except files.LockBusy:
+            return None
         if not self._started:
-            if self._refusal or self._journal.read(lambda: state.settings) != self._settings:
-                try:
-                    self._write(lambda: self._journal.append(self._settings), deadline)
-                except files.LockBusy:
-                    return None
             self._started = True
             bus(events.StudyStarted(self.name, self.n_trials))
-        trial = self._coordinator.claim(run, deadline, attended=attended, wait=wait)
+        trial = self._coordinator.claim(run, deadline, enough or (lambda: False), attended, wait)
         unfinished = state.running or state.pending or time.monotonic() >= deadline
         complete = trial is None and not unfinished
         if complete and not self._complete and bus.listeners:

@@ -16,9 +16,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from somatize_jax import splitmix
 from somatize_jax._util import checks, scores, signals
-from somatize_jax.errors import Pruned, ScoreError, StoreError, StudyError
+from somatize_jax.errors import Pruned, ScoreError, StoreError, StudyError, TrialError
 from somatize_jax.space import Point
 from somatize_jax.state import State
 from somatize_jax.store import files
@@ -28,8 +27,10 @@ from somatize_jax.study.reporter import (
     TrialReporter,
     UsageError,
     read_label,
+    read_notes,
     read_returned,
 )
+from somatize_jax.trials.trial import trial_seeds
 
 _GRACE = 5.0  # seconds that a trial may still wait for the journal once its time is up
 
@@ -78,7 +79,7 @@ class Claim(NamedTuple):
     attempt: int
     params: Point
     last_step: int | None
-    key: splitmix.Key  # of the study's seed
+    study_seed: int
     home: Callable[[], pathlib.Path]  # gives the folder that holds each trial's own
 
 
@@ -113,6 +114,7 @@ class LiveTrial:
         self._attended = False  # whether `with` or `optimize` will see to its end
         self._interrupted = False  # whether Ctrl-C came while nothing did
         self._ended = self._handed_back = False
+        self._notes: dict[str, Any] = {}
 
     def __repr__(self) -> str:
         return f"LiveTrial({self.index}, {self.params})"
@@ -124,8 +126,8 @@ class LiveTrial:
     @property
     def seed(self) -> int:
         """A seed below 2^32 for the model's own randomness, the same on every attempt."""
-        path = np.array([1, self.index], np.uint32)
-        return splitmix.seed(splitmix.descend.on_host_unoptimized(self._claim.key, path)) % 2**32
+        study_seed = np.array([self._claim.study_seed], np.uint64)
+        return trial_seeds(study_seed, np.array([self.index])).item()
 
     @property
     def dir(self) -> pathlib.Path:
@@ -191,7 +193,40 @@ class LiveTrial:
             self._owner.reported(self, report, label)
         if verdict:
             self._verdict = verdict
-            raise Pruned(verdict.why or "the trial has been handed back, or taken over")
+            raise Pruned(verdict.why or "the trial was handed back, taken over or discarded")
+
+    def note(self, /, **notes: object) -> None:
+        """Keep some facts with the trial, as its `notes`. They are kept however it ends.
+
+        Args:
+            **notes: Any JSON values. Arrays and paths are converted, and NaN becomes text. A name
+                that is given again takes the new value.
+
+        Raises:
+            StudyError: If JSON cannot hold a value, they take more than 1 MiB, or the trial has
+                ended.
+
+        Examples:
+            >>> from somatize_jax import Space, Study
+            >>> study = Study(Space().int("x", 0, 4), objectives="min", strategy="grid")
+            >>> with study.ask() as trial:
+            ...     trial.note(best_iteration=74)
+            ...     trial.report_metric("score", 0.5)
+            >>> study.best_trial.notes
+            {'best_iteration': 74}
+        """
+        if self._interrupted:
+            self._owner.resume(self)
+        if self._ended and not self._handed_back:
+            raise StudyError(f"trial {self.index} has ended, so it cannot take notes.")
+        plain, journal = read_notes(notes), self._reporter.journal
+
+        def record() -> None:
+            if journal.state.holds(self._row, self.attempt):
+                self._reporter.note(self._row, plain)
+
+        journal.write(record, self._lock_deadline())
+        self._notes |= plain
 
     def __enter__(self) -> "LiveTrial":
         if self._interrupted:
@@ -225,6 +260,8 @@ class LiveTrial:
             return Outcome(State.PENDING)  # through no fault of its own
         if not isinstance(raised, Exception) and not signals.is_error_exit(raised):
             return Outcome(State.PENDING, died=True)  # it may resume, but must get further
+        if isinstance(raised, TrialError):
+            return Outcome(State.FAILED, error=str(raised))
         return Outcome(State.FAILED, error="".join(traceback.format_exception(raised)))
 
 

@@ -10,6 +10,9 @@ from somatize_jax._jax import arrays
 Rows = np.ndarray
 """Positions in a table, as ints."""
 
+Fold = int | None
+"""The fold that a curve belongs to, or None for a curve of the whole trial."""
+
 _LEAST_ROOM = 4
 
 

@@ -1,28 +1,22 @@
 """The one feed that shows a table to a sampler, in the form that it takes, and asks for points."""
 
+import contextlib
+import functools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
-from somatize_jax import reason
 from somatize_jax import sampler as samplers
 from somatize_jax._util import checks
-from somatize_jax.budget.forecast import rungs_for
-from somatize_jax.errors import SamplerError
-from somatize_jax.reason import Kind
-from somatize_jax.sampler.history import History, forecast_steps
-from somatize_jax.space import Point, Space
-from somatize_jax.state import State
-from somatize_jax.trials.curves import Rows
-from somatize_jax.trials.forecasts import forecasts
+from somatize_jax.errors import SamplerError, SpaceError
+from somatize_jax.sampler.history import History
+from somatize_jax.space import Point, Space, carry
+from somatize_jax.trials import hints
+from somatize_jax.trials.history import HistoryFollower, Pairs, PairsFollower
 from somatize_jax.trials.rules import StoppingRules
-from somatize_jax.trials.table import Follower, TrialTable
-
-Pairs = list[tuple[Point, Any]]
-
-_REVISED = 256
+from somatize_jax.trials.table import TrialTable
 
 
 class AnySampler(Protocol):
@@ -74,32 +68,39 @@ class SamplerFeed:
         rules: StoppingRules,
         table: TrialTable,
         n_trials: int | None = None,
+        warm_start: hints.WarmStart | None = None,
     ) -> None:
         """Give `n_trials` to make the history large enough at once, which saves compiling."""
         self._sampler, self._table, self._space = sampler, table, table.space
         self.learns = learns(sampler)
-        self._follower: _PairsFollower | _HistoryFollower | None = None
+        self._follower: PairsFollower | HistoryFollower | None = None
         self._grid = _GridWalk(sampler, table) if isinstance(sampler, samplers.Grid) else None
         if not isinstance(sampler, samplers.Base):
-            self._follower = _PairsFollower(table)
+            self._follower = PairsFollower(table, warm_start)
         elif self.learns:
-            capacity = sampler._history_capacity(n_trials) if n_trials else None
-            self._follower = _HistoryFollower(table, rules, capacity)
+            self._follower = HistoryFollower(table, rules, sampler, n_trials, warm_start)
+        self._first = warm_start.first_points(self._space) if warm_start else []
 
     def finished(self) -> History | Pairs | None:
         """What the sampler should be told, as a value that no longer depends on the table."""
         if self._follower is None:
             return None
         self._follower.catch_up()
-        table, unfinished = self._table, np.zeros(0, int)
-        if table.n_committed < table.size:
-            unfinished = np.flatnonzero(table.states <= State.RUNNING.code)
-        return self._follower.with_running(unfinished)
+        return self._follower.with_running(self._table.unfinished())
 
-    def propose(self, index: int, finished: History | Pairs | None) -> Point | None:
-        """The sampler's point for an index. A grid gives its next that the table does not hold."""
+    def proposal(self, index: int) -> Callable[[], Point | None]:
+        """What gives the sampler's point for an index, without reading the table again.
+
+        A warm start's best points go first. A grid gives its next that the table does not hold.
+        """
+        if self._first and (first := self._untried_first()):
+            return lambda: first
         if self._grid:
-            return self._grid.next_point()
+            point = self._grid.next_point()
+            return lambda: point
+        return functools.partial(self._ask, index, self.finished())
+
+    def _ask(self, index: int, finished: History | Pairs | None) -> Point | None:
         point: Any = self._sampler.ask(self._space, index, finished)
         if point is None or isinstance(self._sampler, samplers.Base):
             return point
@@ -108,103 +109,61 @@ class SamplerFeed:
     def propose_many(self, trials: range) -> np.ndarray:
         """`[trials, knobs]`: the numbers of a wave of points. Fewer, if the sampler runs out."""
         finished: Any = self.finished()
+        first = self._first[trials.start : trials.stop]
+        numbers = [point.numbers for point in first]
         if isinstance(self._sampler, samplers.Base):
-            return self._sampler._ask_numbers(self._space, trials, finished)
-        numbers = []
-        for index in trials:
-            point = self.propose(index, list(finished))
+            head = np.reshape(numbers, (-1, len(self._space)))
+            return self._sampler._ask_numbers_after(head, self._space, trials, finished)
+        finished += [(point, None) for point in first]
+        for index in trials[len(first) :]:
+            point = self._ask(index, list(finished))
             if point is None:
                 break
             finished.append((point, None))
             numbers.append(point.numbers)
         return np.reshape(numbers, (-1, len(self._space)))
 
+    def filled(self, values: Mapping[str, Any], index: int) -> Point:
+        """A point with some values, and then the knobs' defaults, and then the sampler's choice."""
+        space = self._space
+        held = _with_parents(space, values, index)
+        narrowed = space.freeze(carry.defaults(space) | held)
+        spare = samplers.Random(index).ask(narrowed, 0)
+        assert spare is not None
+        if all(knob.low == knob.high for knob in narrowed.knobs if knob.slot.name in spare):
+            return space.point(dict(spare) | dict(values))
+        total = total_points(self._sampler, space)
+        proposed = dict(self._ask(index % total if total else index, self.finished()) or {})
+        free = {knob.slot.name for knob in narrowed.knobs if knob.low < knob.high}
+        with contextlib.suppress(SpaceError):  # with the given values it may break a rule
+            narrowed = narrowed.freeze({name: x for name, x in proposed.items() if name in free})
+        return space.point(dict(samplers.Random(index).ask(narrowed, 0) or spare) | dict(values))
 
-class _PairsFollower(Follower):
-    """The completed trials as `(point, score)`, for a user's own sampler."""
-
-    def with_running(self, rows: Rows) -> Pairs:
-        return self._pairs + [(self.table.point(row), None) for row in rows.tolist()]
-
-    def _reset(self) -> None:
-        self._pairs: Pairs = []
-
-    def _extend(self, rows: Rows) -> None:
-        table = self.table
-        completed = table.having(State.COMPLETED, rows).tolist()
-        self._pairs += [(table.point(row), table.score(row)) for row in completed]
+    def _untried_first(self) -> Point | None:
+        table = self._table
+        numbers = table.numbers(np.arange(table.size))
+        while self._first:
+            own = np.array(self._first[0].numbers)
+            if not ((numbers == own) | (np.isnan(numbers) & np.isnan(own))).all(axis=1).any():
+                return self._first[0]
+            del self._first[0]
+        return None
 
 
-class _HistoryFollower(Follower):
-    """The committed trials as a `History`, with a forecast for the score of each pruned one.
-
-    Ranking pruned trials last would teach a sampler to look for those that start fast. The first
-    trials' forecasts are made again whenever there are more trials, up to `_REVISED` of them. Each
-    later trial's is made once, from the trials before it. Either way the history depends on the
-    committed trials alone, and not on when it was asked for.
-    """
-
-    def __init__(self, table: TrialTable, rules: StoppingRules, capacity: int | None) -> None:
-        super().__init__(table)
-        self._capacity, self._steps = capacity, rules.steps
-
-    def with_running(self, rows: Rows) -> History:
-        if not len(rows):
-            return self._history
-        table, running = self.table, np.full(len(rows), State.RUNNING.code)
-        steps = np.ones_like(running)
-        return self._history._extended(table.numbers(rows), table.scores[rows], running, steps)
-
-    def _reset(self) -> None:
-        objectives = len(self.table.objectives.names)
-        self._history = History.empty(self.table.space, self._capacity, objectives)
-
-    def _extend(self, rows: Rows) -> None:
-        committed = self.table.committed
-        start = len(committed) - len(rows)
-        if start < _REVISED and len(self._pruned(committed[:start])):
-            self._reset()
-            start = 0
-        while start < len(committed):
-            if start < _REVISED:
-                seen = stop = _REVISED
-            else:  # trials share their evidence in blocks, so that a large wave takes few fits
-                block = 1 << (start.bit_length() - 4)
-                seen = start - start % block
-                stop = seen + block
-            self._append(committed[start:stop], evidence=committed[:seen])
-            start = stop
-
-    def _append(self, rows: Rows, evidence: Rows) -> None:
-        table = self.table
-        scores, states, steps = table.scores[rows], table.states[rows], table.report_counts(rows)
-        states[table.reasons[rows, reason.CODE] == Kind.DIVERGED.code] = State.FAILED.code
-        pruned = np.flatnonzero((states == State.PRUNED.code) & (steps > 0))
-        if len(pruned):
-            told, doubts = self._forecasts(rows[pruned], evidence)
-            known = ~np.isnan(told).any(axis=1)
-            at = pruned[known]
-            scores[at], states[at] = told[known], State.COMPLETED.code
-            steps[at] = forecast_steps(doubts[known])
-        self._history = self._history._extended(table.numbers(rows), scores, states, steps)
-
-    def _pruned(self, rows: Rows) -> Rows:
-        pruned = self.table.having(State.PRUNED, rows)
-        return pruned[self.table.reasons[pruned, reason.CODE] != Kind.DIVERGED.code]
-
-    def _forecasts(self, rows: Rows, evidence: Rows) -> tuple[np.ndarray, np.ndarray]:
-        """The scores `[rows, objectives]` to tell, with NaN for no forecast, and their doubts."""
-        table, names = self.table, self.table.objectives.names
-        scores, doubts = np.full((len(rows), len(names)), np.nan), np.zeros(len(rows))
-        completed, pruned = table.having(State.COMPLETED, evidence), self._pruned(evidence)
-        if len(completed) and all(map(table.folds, names)):
-            for objective, name in enumerate(names):
-                column = table.curves[name, table.folds(name)[0]]
-                steps = self._steps or max(column.lengths[completed].max(), 1)
-                rungs = rungs_for(column.lengths[pruned])
-                found = forecasts(table, column, objective, rows, evidence, rungs, steps)
-                scores[:, objective], doubts = found.scores, np.maximum(doubts, found.doubts)
-        return scores, doubts
+def _with_parents(space: Space, values: Mapping[str, Any], turn: int) -> dict[str, Any]:
+    """Some values, and one for each parent that they need in order to exist."""
+    if not isinstance(values, Mapping):
+        raise SpaceError(f"a point is a mapping from names to values, not {values!r}.")
+    held = dict(values)
+    for slot in reversed(space.layout.slots):
+        for position, wanted in slot.when if slot.name in held else ():
+            parent = space.knobs[position]
+            possible = [x for x in wanted if parent.low <= x <= parent.high] or wanted
+            number = possible[turn % len(possible)]
+            if parent.default is not None and parent.default in possible:
+                number = parent.default
+            held.setdefault(parent.slot.name, parent.slot.value(number))
+    return held
 
 
 class _GridWalk:
@@ -217,7 +176,8 @@ class _GridWalk:
 
     def next_point(self) -> Point | None:
         table = self._table
-        new = table.numbers(np.arange(self._read, table.size))
+        rows = np.arange(self._read, table.size)
+        new = table.numbers(rows[table.points.distances(rows) == 0])
         self._held.update(map(self._key, new.tolist()))
         self._read = table.size
         while True:

@@ -18,10 +18,12 @@ def forecasts(
     evidence: Rows,
     rungs: list[int],
     steps: int,
+    reports: int | None = None,
 ) -> Forecasts:
     """Where some trials will end on an objective, by what the `evidence` trials have shown.
 
     Curves are compared after equal numbers of reports, which are equal shares of their runs.
+    `reports` is how many the whole search has made, if that is more than the evidence has.
     """
     scoring = table.scoring
     if scoring is Scoring.BEST and objective != table.objectives.watched:
@@ -39,4 +41,4 @@ def forecasts(
     lengths = column.lengths[evidence]
     latest = curve_scores(table, column, evidence, lengths, Scoring.LAST)
     known = evidence[forecaster.choose(finals(evidence), latest, lengths)]
-    return forecaster(trials(known), trials(rows), lengths.sum())
+    return forecaster(trials(known), trials(rows), reports or lengths.sum())

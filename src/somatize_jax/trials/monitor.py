@@ -10,11 +10,11 @@ from somatize_jax._jax import arrays
 from somatize_jax.goal import loss
 from somatize_jax.pruner import base as pruning
 from somatize_jax.pruner.curves import padded
-from somatize_jax.state import State
 from somatize_jax.trials.curves import CurveColumn, Rows
 from somatize_jax.trials.table import Follower, TrialTable
 
 _PAGE = 32  # labels whose bars are worked out in one call
+_EXACT = 1024  # trials, past which a study's bars take in new ones a sixteenth or less at a time
 _NO_BAR = (np.nan, 0.0)
 
 
@@ -30,7 +30,7 @@ class Monitor:
         length = limits.capacity(reports, pruning.LEAST_REPORTS)
         mine = padded(column.matrix(rows), reports, _capacity(max(len(rows), room)), length)
         if self._pruner.compares:
-            completed = self._table.having(State.COMPLETED, self._table.committed)
+            completed = self._table.contenders(self._table.committed)
             rivals, counts = column.reaching(completed, label)
             others = pruning.pad_others(
                 column.matrix(rivals, counts), counts, counts.max(initial=1)
@@ -45,11 +45,13 @@ class Monitor:
 class IncrementalMonitor(Monitor):
     """Asks a pruner that has `_judge_next` about the latest report alone."""
 
-    def __init__(self, pruner: pruning.Base, table: TrialTable, column: CurveColumn) -> None:
+    def __init__(
+        self, pruner: pruning.Base, table: TrialTable, column: CurveColumn, lagging: bool
+    ) -> None:
         super().__init__(pruner, table, column)
         self._memory = np.zeros((0, 2))
         self._seen = np.zeros(0, np.int64)  # how many reports each trial's memory is of
-        self._bars = Bars(pruner, table, column) if pruner.compares else None
+        self._bars = Bars(pruner, table, column, lagging) if pruner.compares else None
 
     def verdicts(self, rows: Rows, reports: int, label: int, room: int) -> tuple[str, np.ndarray]:
         """The pruner's kind, and a row of `reason.FIELDS` for each trial at its latest report."""
@@ -99,11 +101,17 @@ class IncrementalMonitor(Monitor):
 
 
 class Bars(Follower):
-    """What a pruner makes of the completed trials' best scores so far, at each label."""
+    """What a pruner makes of the feasible completed trials' best scores so far, at each label.
 
-    def __init__(self, pruner: pruning.Base, table: TrialTable, column: CurveColumn) -> None:
+    Working a bar out takes all its trials. So bars that are `lagging` take in new trials in blocks
+    that grow with their number, which keeps the cost for each trial flat.
+    """
+
+    def __init__(
+        self, pruner: pruning.Base, table: TrialTable, column: CurveColumn, lagging: bool
+    ) -> None:
         super().__init__(table)
-        self._pruner, self._column = pruner, column
+        self._pruner, self._column, self._lagging = pruner, column, lagging
 
     def at(self, label: int) -> tuple[float, float]:
         """The bar at a label, and how many trials set it."""
@@ -116,9 +124,18 @@ class Bars(Follower):
         self._best: dict[int, array.array[float]] = {}  # each trial's lowest loss up to a label
         self._labels: list[int] = []
         self._bars: dict[int, tuple[float, float]] = {}
+        self._waiting: list[int] = []
+        self._taken = 0
 
     def _extend(self, rows: Rows) -> None:
-        for row in self.table.having(State.COMPLETED, rows).tolist():
+        self._waiting += self.table.contenders(rows).tolist()
+        count = self._taken + len(self._waiting)
+        if self._lagging and count > _EXACT:
+            count -= count % (1 << (count.bit_length() - 5))
+        due = self._waiting[: count - self._taken]
+        del self._waiting[: len(due)]
+        self._taken = count
+        for row in due:
             losses = loss(self.table.objectives.watched_goal, self._column.values(row))
             lowest = np.fmin.accumulate(losses).tolist()
             for label, best in zip(self._column.labels(row).tolist(), lowest, strict=True):
@@ -140,10 +157,11 @@ class Bars(Follower):
         self._bars.update(zip(page, map(tuple, bars.tolist()), strict=False))
 
 
-def monitor(pruner: pruning.Base, table: TrialTable, column: CurveColumn) -> Monitor:
-    """The monitor that suits a pruner."""
-    kind = IncrementalMonitor if pruning.is_incremental(pruner) else Monitor
-    return kind(pruner, table, column)
+def monitor(pruner: pruning.Base, table: TrialTable, column: CurveColumn, lagging: bool) -> Monitor:
+    """The monitor that suits a pruner. `lagging` is as for `Bars`."""
+    if pruning.is_incremental(pruner):
+        return IncrementalMonitor(pruner, table, column, lagging)
+    return Monitor(pruner, table, column)
 
 
 def _capacity(trials: int) -> int:

@@ -10,20 +10,28 @@ from somatize_jax import reason
 from somatize_jax.budget import Auto
 from somatize_jax.reason import Kind
 from somatize_jax.state import State
-from somatize_jax.trials.curves import Rows
+from somatize_jax.trials import rivals
+from somatize_jax.trials.curves import Fold, Rows
 from somatize_jax.trials.forecasts import forecasts
 from somatize_jax.trials.monitor import IncrementalMonitor, Monitor, monitor
 from somatize_jax.trials.rules import StoppingRules
-from somatize_jax.trials.scoring import curve_scores
-from somatize_jax.trials.table import Endings, Fold, TrialTable
+from somatize_jax.trials.scoring import curve_scores, violations
+from somatize_jax.trials.table import Endings, TrialTable
 
 _FIRST_COHORT, _COHORT_GROWTH = 8, 3
+_RUNGS_FOLLOWED = 1024
 
 
 class StoppingPolicy:
     """Says which of a table's trials end. Trials are compared at equal labels, in the same fold."""
 
-    def __init__(self, rules: StoppingRules, table: TrialTable) -> None:
+    def __init__(
+        self, rules: StoppingRules, table: TrialTable, one_at_a_time: bool = False
+    ) -> None:
+        """If trials are judged `one_at_a_time`, they are held against their `rivals` alone."""
+        self._one_at_a_time = one_at_a_time
+        self._arrivals: dict[tuple[Fold, int, int], rivals.Arrivals] = {}
+        self._evidence: dict[Fold, rivals.Evidence] = {}
         self._rules, self._table, self._watched = rules, table, rules.objectives.watched_name
         self._monitors: dict[Fold, list[Monitor]] = {}
         self._rungs, self._cycle = list[int](), np.zeros(1, int)
@@ -97,18 +105,48 @@ class StoppingPolicy:
         if reports not in self.rungs(bracket):
             return []
         if isinstance(budget, Auto):
-            ended = np.flatnonzero(table.states[:before] > State.RUNNING.code)
-            watched, steps = table.objectives.watched, self._rules.steps or reports
-            found = forecasts(table, column, watched, rows, ended, self._rungs, steps)
-            kind, verdicts = str(Kind.FORECAST), found.verdicts
+            return self._pruned(rows, str(Kind.FORECAST), self._forecast(rows, fold, before))
+        label = column.last_label(rows[0]) or 0
+        field, counts = column.reaching(self._field(fold, label, bracket), label)
+        scores = curve_scores(table, column, field, counts, table.scoring)
+        if not table.constraints:
+            verdicts = budget._cut(scores, field.searchsorted(rows), reports, room)
+            return self._pruned(rows, *reason.unpack(verdicts))
+        # Trials that are past a bound compete among themselves, and take no other's place.
+        past, endings = np.any(violations(table, field) > 0, axis=1), []
+        for side in (past, ~past):
+            if len(own := rows[side[field.searchsorted(rows)]]):
+                verdicts = budget._cut(scores[side], field[side].searchsorted(own), reports, room)
+                endings += self._pruned(own, *reason.unpack(verdicts))
+        return endings
+
+    def _forecast(self, rows: Rows, fold: Fold, before: int | None) -> np.ndarray:
+        """The verdicts of `Budget.auto`."""
+        table, column, reports = self._table, self._table.curve(self._watched, fold), None
+        if self._one_at_a_time:
+            evidence = self._evidence.setdefault(fold, rivals.Evidence(table, column))
+            ended, reports = evidence.rows(), evidence.reports
         else:
+            ended = np.arange(table.size)[:before]
+        watched, steps = table.objectives.watched, self._rules.steps or 1
+        known = rivals.telling(table, ended)
+        return forecasts(table, column, watched, rows, known, self._rungs, steps, reports).verdicts
+
+    def _field(self, fold: Fold, label: int, bracket: int) -> Rows:
+        """The trials among which to look for those that have reached a rung, in order."""
+        table = self._table
+        if not self._one_at_a_time:
             everyone = np.arange(table.size)
-            if len(self._cycle) > 1:
-                everyone = everyone[self.brackets(everyone) == bracket]
-            field, counts = column.reaching(everyone, column.last_label(rows[0]) or 0)
-            scores = curve_scores(table, column, field, counts, table.scoring)
-            judged = field.searchsorted(rows)
-            kind, verdicts = reason.unpack(budget._cut(scores, judged, reports, room))
+            return everyone[self.brackets(everyone) == bracket]
+        if (fold, label, bracket) not in self._arrivals:
+            if len(self._arrivals) == _RUNGS_FOLLOWED:  # every trial has labels of its own
+                self._arrivals.clear()
+            column = table.curve(self._watched, fold)
+            arrivals = rivals.Arrivals(table, column, label, self._cycle, bracket)
+            self._arrivals[fold, label, bracket] = arrivals
+        return self._arrivals[fold, label, bracket].with_running()
+
+    def _pruned(self, rows: Rows, kind: str, verdicts: np.ndarray) -> list[Endings]:
         ends = np.flatnonzero(verdicts[: len(rows), reason.CODE])
         return [self._endings(rows[ends], State.PRUNED, kind, verdicts[ends])] if len(ends) else []
 
@@ -141,7 +179,8 @@ class StoppingPolicy:
         if fold not in self._monitors:
             column = self._table.curve(self._watched, fold)
             self._monitors[fold] = [
-                monitor(judge, self._table, column) for judge in self._rules.judges
+                monitor(judge, self._table, column, self._one_at_a_time)
+                for judge in self._rules.judges
             ]
         return self._monitors[fold]
 

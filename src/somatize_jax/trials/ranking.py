@@ -1,7 +1,8 @@
 """The one rule for which trials are the best.
 
-Only a completed trial counts. With one objective the better score wins, and a tie goes to the lower
-index. With several, the lower Pareto front wins, and then the trial with more room on it.
+Only a completed trial that meets the constraints counts. With one objective the better score wins,
+and a tie goes to the lower index. With several, the lower Pareto front wins, and then the trial
+with more room on it.
 """
 
 import numpy as np
@@ -20,7 +21,7 @@ def best_on(table: TrialTable, rows: Rows, objective: int) -> int:
 
 def top(table: TrialTable, n: int, among: Rows | None = None) -> Rows:
     """The best `n` completed trials, best first: of all, or among some that are in order."""
-    completed, goals = table.having(State.COMPLETED, among), table.objectives.goals
+    completed, goals = table.contenders(among), table.objectives.goals
     if not n:
         return completed[:0]
     scores = table.scores[completed]
@@ -35,7 +36,7 @@ def top(table: TrialTable, n: int, among: Rows | None = None) -> Rows:
 
 def front(table: TrialTable, among: Rows | None = None) -> Rows:
     """The completed trials that no other beats: of all, or among some."""
-    completed = table.having(State.COMPLETED, among)
+    completed = table.contenders(among)
     return completed[pareto.front(table.scores[completed], table.objectives.goals)]
 
 
@@ -53,16 +54,30 @@ def in_order(table: TrialTable, objective: int, *states: State) -> Rows:
 
 
 class Leaders(Follower):
-    """The best trial so far or, with several objectives, the Pareto front."""
+    """The best trial so far or, with several objectives, the Pareto front.
+
+    Attributes:
+        improved_at: How many trials had been committed when it last got better. A tie does not.
+    """
 
     def _reset(self) -> None:
         self.rows: Rows = np.zeros(0, int)
+        self.improved_at = 0
 
     def _extend(self, rows: Rows) -> None:
-        completed = self.table.having(State.COMPLETED, rows)
-        if len(completed):
-            candidates = np.append(self.rows, completed)
-            if len(self.table.objectives.goals) > 1:
-                self.rows = front(self.table, candidates)
-            else:
-                self.rows = np.array([best_on(self.table, candidates, 0)])
+        table, contenders = self.table, self.table.contenders(rows)
+        if not len(contenders):
+            return
+        before, candidates = self._scores(self.rows), np.append(self.rows, contenders)
+        if len(table.objectives.goals) > 1:
+            self.rows = front(table, candidates)
+        else:
+            self.rows = np.array([best_on(table, candidates, 0)])
+        new = set(self._scores(self.rows)).difference(before)
+        if new:
+            first_with = dict(zip(self._scores(contenders[::-1]), contenders[::-1], strict=True))
+            latest = np.flatnonzero(np.isin(rows, [first_with[scores] for scores in new])).max()
+            self.improved_at = table.n_committed - len(rows) + int(latest) + 1
+
+    def _scores(self, rows: Rows) -> list[tuple[float, ...]]:
+        return list(map(tuple, self.table.scores[rows].tolist()))

@@ -10,6 +10,7 @@ from somatize_jax.errors import BudgetError, GoalError, PrunerError
 from somatize_jax.goal import agree
 from somatize_jax.pruner.curves import Scoring
 from somatize_jax.space import Space
+from somatize_jax.trials.constraints import Constraints, GivenConstraints
 from somatize_jax.trials.objectives import Objectives
 from somatize_jax.trials.table import TrialTable
 
@@ -32,6 +33,7 @@ class StoppingRules:
     stops: tuple[pruning.Base, ...] = ()
     budget: budgets.Base | None = None
     steps: int | None = None
+    constraints: Constraints = dataclasses.field(default_factory=Constraints)
 
     @classmethod
     def of(
@@ -42,6 +44,7 @@ class StoppingRules:
         stop: Pruners,
         budget: budgets.Base | None,
         steps: int | None,
+        constraints: GivenConstraints | None,
     ) -> "StoppingRules":
         """The rules as a user gave them."""
         if not isinstance(budget, budgets.Base | None):
@@ -51,9 +54,8 @@ class StoppingRules:
         stops = _pruners(stop, "stop")
         if score is None:
             score = "best" if stops else "last"
-        rules = cls(
-            objectives, Scoring.read(score), _pruners(pruner, "pruner"), stops, budget, steps
-        )
+        pruners, bounds = _pruners(pruner, "pruner"), Constraints.of(constraints)
+        rules = cls(objectives, Scoring.read(score), pruners, stops, budget, steps, bounds)
         if objectives.ambiguous and (rules.ends_early or rules.scoring is Scoring.BEST):
             raise GoalError(
                 'a pruner, a budget or score="best" follows one objective, and there are '
@@ -77,9 +79,13 @@ class StoppingRules:
         """Whether any of the judges looks at other trials."""
         return any(judge.compares for judge in self.judges)
 
+    def unpruned(self) -> "StoppingRules":
+        """These rules, with nothing that gives up on a trial."""
+        return dataclasses.replace(self, pruners=(), budget=None)
+
     def new_table(self, space: Space, capacity: int = 64) -> TrialTable:
         """An empty table for a search under these rules."""
-        return TrialTable(space, self.objectives, self.scoring, capacity)
+        return TrialTable(space, self.objectives, self.scoring, self.constraints, capacity)
 
 
 def _pruners(given: object, argument: str) -> tuple[pruning.Base, ...]:

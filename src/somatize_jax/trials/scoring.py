@@ -1,10 +1,16 @@
 """How a trial's curves become its scores."""
 
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from somatize_jax.pruner.curves import Scoring
-from somatize_jax.trials.curves import CurveColumn, Rows
-from somatize_jax.trials.table import Fold, TrialTable
+from somatize_jax.trials.curves import CurveColumn, Fold, Rows
+
+if TYPE_CHECKING:
+    from somatize_jax.trials.table import TrialTable
 
 
 def curve_scores(
@@ -74,24 +80,43 @@ def trial_scores(table: TrialTable, row: int) -> tuple[list[float | None], list[
 
 
 def other_metrics(table: TrialTable, rows: Rows) -> dict[str, np.ndarray]:
-    """Each metric that is no objective: its last report, or under "best" that beside the best."""
-    objectives, found = table.objectives, {}
-    for metric in dict.fromkeys(name for name, _ in table.curves if name not in objectives.names):
-        total, folds = np.zeros(len(rows)), np.zeros(len(rows))
-        has_own = table.curve_or_empty(metric, None).lengths[rows] > 0
-        for fold in table.folds(metric):
-            column = table.curves[metric, fold]
-            counts = column.lengths[rows]
-            watched = table.curves.get((objectives.watched_name, fold))
-            if table.scoring is Scoring.BEST and watched:
-                lengths = watched.lengths[rows]
-                best = curve_scores(table, watched, rows, lengths, Scoring.BEST)
-                counts = _counts_at(column, watched, rows, _scored_at(watched, rows, lengths, best))
-            if fold is not None:  # a curve of the whole trial goes before the folds' mean
-                counts = np.where(has_own, 0, counts)
-            total += np.where(counts, curve_scores(table, column, rows, counts, Scoring.LAST), 0)
-            folds += counts > 0
-        found[metric] = total / np.where(folds, folds, np.nan)
+    """Each metric that is no objective, as `metric_values` gives it."""
+    names = dict.fromkeys(name for name, _ in table.curves if name not in table.objectives.names)
+    return {metric: metric_values(table, rows, metric)[0] for metric in names}
+
+
+def metric_values(table: TrialTable, rows: Rows, metric: str) -> tuple[np.ndarray, np.ndarray]:
+    """A metric's last report, or under "best" that beside the best; and which trials have one."""
+    total, folds = np.zeros(len(rows)), np.zeros(len(rows))
+    whole = table.curves.get((metric, None))
+    for fold in table.folds(metric):
+        column = table.curves[metric, fold]
+        counts = column.lengths[rows]
+        watched = table.curves.get((table.objectives.watched_name, fold))
+        if table.scoring is Scoring.BEST and watched:
+            lengths = watched.lengths[rows]
+            best = curve_scores(table, watched, rows, lengths, Scoring.BEST)
+            counts = _counts_at(column, watched, rows, _scored_at(watched, rows, lengths, best))
+        if fold is not None and whole:  # a curve of the whole trial goes before the folds' mean
+            counts = np.where(whole.lengths[rows], 0, counts)
+        total += np.where(counts, curve_scores(table, column, rows, counts, Scoring.LAST), 0)
+        folds += counts > 0
+    return total / np.where(folds, folds, np.nan), folds > 0
+
+
+def violations(table: TrialTable, rows: Rows) -> np.ndarray:
+    """`[rows, bounds]`: how far some trials are past each bound, as far as they have got.
+
+    It is NaN for a metric that has not been reported, and infinite for one that is NaN.
+    """
+    found = np.empty((len(rows), len(table.constraints)))
+    for at, (metric, sign, limit) in enumerate(table.constraints.bounds):
+        if metric in table.objectives.names:
+            values = table.scores[rows, table.objectives.names.index(metric)]
+            known = table.scored[rows]
+        else:
+            values, known = metric_values(table, rows, metric)
+        found[:, at] = np.where(known & np.isnan(values), np.inf, sign * (values - limit))
     return found
 
 

@@ -1,8 +1,10 @@
 """The one record under every loop: a table with a row for each trial, held as columns."""
 
+import copy
 import math
+import pathlib
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,12 +14,12 @@ from somatize_jax.pruner.curves import Scoring
 from somatize_jax.reason import Kind, Reason
 from somatize_jax.space import Point, Space
 from somatize_jax.state import STATES, State
-from somatize_jax.trials.curves import CurveColumn, Rows
+from somatize_jax.trials import scoring as scorings
+from somatize_jax.trials.constraints import Constraints
+from somatize_jax.trials.curves import CurveColumn, Fold, Rows
 from somatize_jax.trials.objectives import Objectives
+from somatize_jax.trials.points import PointColumn
 from somatize_jax.trials.trial import Trial
-
-Fold = int | None
-"""The fold that a curve belongs to, or None for a curve of the whole trial."""
 
 
 class Endings(NamedTuple):
@@ -47,6 +49,7 @@ class TrialTable:
     Threads may write at once, each to rows of its own, as long as none adds a trial or a curve.
 
     Attributes:
+        points: Each trial's point.
         states: Each trial's `State.code`.
         scores: `[trials, objectives]`, with NaN for none.
         scored: Whether a trial has scores, which may be NaN.
@@ -54,12 +57,16 @@ class TrialTable:
         kinds: The reasons' kinds, by their codes.
         durations: Seconds.
         started: Seconds since 1970, or 0 if that is not known.
+        seeds: The seed of the study that first ran a trial, if it is `seeded`.
         curves: The reports of each metric, and of each fold that has its own.
         fold_scores: The scores on the watched objective of which a trial's is the mean.
         errors: Why each failed trial failed.
-        messages: What trials that pruned themselves gave as the cause.
+        messages: The cause that was given for pruning a trial, or for discarding it.
+        notes: What trials have noted.
         schedules: For a trial whose knobs have changed, each point and the report that it followed.
         revision: Counts the times that committed trials were taken back.
+        home: In a study, gives the folder that holds each trial's own.
+        indices: The index by which users know each row, if that is not its position.
     """
 
     states = _Column()
@@ -68,13 +75,20 @@ class TrialTable:
     reasons = _Column()
     durations = _Column()
     started = _Column()
-    _numbers = _Column()
+    seeds = _Column()
+    seeded = _Column()
     _order = _Column()
 
     def __init__(
-        self, space: Space, objectives: Objectives, scoring: Scoring, capacity: int = 64
+        self,
+        space: Space,
+        objectives: Objectives,
+        scoring: Scoring,
+        constraints: Constraints,
+        capacity: int = 64,
     ) -> None:
-        self.space, self.objectives, self.scoring = space, objectives, scoring
+        self.points = PointColumn(space, capacity)
+        self.objectives, self.scoring, self.constraints = objectives, scoring, constraints
         self.size = self.n_committed = self.revision = 0
         self._capacity = capacity
         self._arrays: dict[str, np.ndarray] = {
@@ -84,7 +98,8 @@ class TrialTable:
             "reasons": np.zeros((capacity, len(reason.FIELDS))),
             "durations": np.zeros(capacity),
             "started": np.zeros(capacity),
-            "_numbers": np.zeros((capacity, len(space))),
+            "seeds": np.zeros(capacity, np.uint64),
+            "seeded": np.zeros(capacity, bool),
             "_order": np.zeros(capacity, np.int64),
         }
         self.kinds = list(reason.KINDS)
@@ -93,33 +108,36 @@ class TrialTable:
         self.errors: dict[int, str] = {}
         self.messages: dict[int, str] = {}
         self.schedules: dict[int, list[tuple[int, Point]]] = {}
-        self._names: dict[int, str] = {}
-        self.read_name: Callable[[str], Point] = space.read
-        """Reads the name of a point. Few of a large store's points are ever asked for."""
+        self.notes: dict[int, dict[str, Any]] = {}
+        self.home: Callable[[], pathlib.Path] | None = None
+        self.indices: np.ndarray | None = None
+
+    @property
+    def space(self) -> Space:
+        """The space that is searched now."""
+        return self.points.space
 
     def append(self, numbers: np.ndarray) -> Rows:
         """Add pending trials at `numbers[trials, knobs]`, in which an inactive knob is NaN."""
         start, end = self.size, self.size + len(numbers)
         self._make_room(end)
-        self._arrays["_numbers"][start:end] = numbers
+        self.points.put(slice(start, end), numbers)
         self._arrays["scores"][start:end] = np.nan
         self.size = end
         return np.arange(start, end)
 
-    def append_one(self, point: Point | str) -> None:
-        """Add a pending trial at a point, or at the point with a name."""
+    def append_one(self, point: Point | str, origin: int = 0) -> None:
+        """Add a pending trial at a point, as `PointColumn.place` takes it."""
         row = self.size
         self._make_room(row + 1)
-        if isinstance(point, str):
-            self._names[row] = point
-        else:
-            self._arrays["_numbers"][row] = point.numbers
+        self.points.place(row, point, origin)
         self._arrays["scores"][row] = np.nan
         self.size = row + 1
 
     def reschedule(self, row: int, schedule: list[tuple[int, Point]]) -> None:
         """Give a trial the points that led to its state. The last is its point from now on."""
-        self.schedules[row], self._numbers[row] = schedule, schedule[-1][1].numbers
+        self.schedules[row] = schedule
+        self.points.place(row, schedule[-1][1], 0)
 
     def curve(self, metric: str, fold: Fold = None, reports: int = 0) -> CurveColumn:
         """A metric's curves. If they are new, they get memory for so many `reports` in all."""
@@ -165,16 +183,38 @@ class TrialTable:
             self.errors.pop(row, None)
         self.states[rows] = State.PENDING.code
 
+    def discard(self, row: int, why: str) -> None:
+        """Set a trial aside, so that those who follow the table forget it."""
+        if row not in self.committed:
+            self.commit([row])
+        self.revision += 1
+        self.messages[row], self.states[row] = why, State.DISCARDED.code
+
     @property
     def committed(self) -> Rows:
         """The committed trials, in the order in which they were."""
         return self._order[: self.n_committed]
+
+    def unfinished(self) -> Rows:
+        """The trials that are pending or running."""
+        if self.n_committed == self.size:
+            return np.zeros(0, int)
+        return np.flatnonzero(self.states <= State.RUNNING.code)
 
     def having(self, state: State, among: Rows | None = None) -> Rows:
         """The trials in a state: of all, or among some."""
         if among is None:
             return np.flatnonzero(self.states == state.code)
         return among[self.states[among] == state.code]
+
+    def contenders(self, among: Rows | None = None) -> Rows:
+        """The trials that can be the best, being completed and feasible: of all, or among some."""
+        completed = self.having(State.COMPLETED, among)
+        return completed[self.feasible(completed)] if self.constraints else completed
+
+    def feasible(self, rows: Rows) -> np.ndarray:
+        """Which of some trials are known to meet every constraint."""
+        return np.all(scorings.violations(self, rows) <= 0, axis=1)
 
     def folds(self, metric: str) -> list[Fold]:
         """The folds in which a metric has been reported, in the order in which they first were."""
@@ -188,18 +228,12 @@ class TrialTable:
         return counts
 
     def numbers(self, rows: Rows) -> np.ndarray:
-        """`[rows, knobs]`: some trials' points, with NaN for an inactive knob."""
-        if self._names:
-            for row in self._names.keys() & set(rows.tolist()):
-                self.point(row)
-        return self._numbers[rows]
+        """`[rows, knobs]`: some trials' points in `space`, with NaN for an inactive knob."""
+        return self.points.numbers(rows)
 
     def point(self, row: int) -> Point:
-        """One trial's point."""
-        if (name := self._names.get(row)) is not None:
-            self._numbers[row] = self.read_name(name).numbers
-            self._names.pop(row, None)
-        return Point(self.space.layout, self._numbers[row].tolist())
+        """One trial's point, in its own space."""
+        return self.points.point(row)
 
     def score(self, row: int) -> float | tuple[float, ...] | None:
         """One trial's score, or a tuple of them if there are several objectives."""
@@ -214,9 +248,10 @@ class TrialTable:
         why = reason.read_reason(self.reasons[row].tolist(), self.kinds)
         if row in self.messages:
             reports = self.report_counts(np.array([row])).item()
-            why = Reason(Kind.REQUESTED, reports, math.nan, None, 0, self.messages[row])
-        return Trial(
-            index=row,
+            kind = Kind.DISCARDED if self.states[row] == State.DISCARDED.code else Kind.REQUESTED
+            why = Reason(kind, reports, math.nan, None, 0, self.messages[row])
+        trial = Trial(
+            index=row if self.indices is None else self.indices.item(row),
             params=point,
             state=STATES[self.states[row]],
             score=self.score(row),
@@ -227,16 +262,21 @@ class TrialTable:
             fold_scores=self.fold_scores.values(row).tolist(),
             started=self.started.item(row) or None,
             schedule=self.schedules.get(row) or [(0, point)],
+            feasible=not self.constraints or self.feasible(np.array([row])).item(),
+            notes=copy.deepcopy(self.notes[row]) if row in self.notes else {},
         )
+        seed = self.seeds.item(row) if self.seeded[row] else None
+        vars(trial).update(_study_seed=seed, _home=self.home)
+        return trial
 
     def excerpt(self, rows: Rows) -> "TrialTable":
         """Some trials' points, states, scores and curves, which is enough to judge them."""
-        excerpt = TrialTable(self.space, self.objectives, self.scoring, len(rows))
+        excerpt = TrialTable(self.space, self.objectives, self.scoring, self.constraints, len(rows))
         excerpt.size = len(rows)
         excerpt.states[:], excerpt.scores[:] = self.states[rows], self.scores[rows]
-        excerpt._numbers[:] = self.numbers(rows)
+        excerpt.points, excerpt.scored[:] = self.points.take(rows), self.scored[rows]
         excerpt.curves = {key: column.take(rows) for key, column in self.curves.items()}
-        excerpt.commit(excerpt.having(State.COMPLETED))
+        excerpt.commit(np.flatnonzero(excerpt.states > State.RUNNING.code))
         return excerpt
 
     def _metrics(self, row: int) -> dict[str, list[float]]:
@@ -260,6 +300,7 @@ class TrialTable:
         if size > self._capacity:
             capacity = limits.capacity(size)
             self._arrays = {name: arrays.padded(x, capacity) for name, x in self._arrays.items()}
+            self.points.grow(capacity)
             for column in (self.fold_scores, *self.curves.values()):
                 column.grow(capacity)
             self._capacity = capacity

@@ -49,6 +49,11 @@ class Warp(NamedTuple):
     mean: Array
     spread: Array
 
+    def apply(self, excess: Array) -> Array:
+        """The residual that an excess has. Below 0 it goes on in a straight line."""
+        warped = jnp.log1p(jnp.maximum(excess, 0) / self.knee) + jnp.minimum(excess, 0) / self.knee
+        return (warped - self.mean) / self.spread - PESSIMISM
+
     def undo(self, residual: Array) -> Array:
         """The excess that has this residual."""
         return self.knee * jnp.expm1((residual + PESSIMISM) * self.spread + self.mean)
@@ -96,6 +101,14 @@ def fit(cube: Cube, units: Array, excess: Array, doubts: Array, present: Array) 
     start = (jnp.zeros_like(mean),) * 3
     z, _, _ = lax.fori_loop(jnp.int32(0), jnp.int32(STEPS), adam, start)
     return model(z)[0]
+
+
+def lower_quartile(excess: Array, present: Array) -> Array:
+    """`[targets, 1]`: of the values above 0 in `excess[targets, trials]`, or else infinity."""
+    above = present & (excess > 0)
+    ascending = -lax.top_k(jnp.where(above, -excess, -jnp.inf), excess.shape[1])[0]
+    quarter = above.sum(axis=1, keepdims=True) // 4
+    return jnp.take_along_axis(ascending, quarter, axis=1, mode="clip")
 
 
 def _flat(logs: Prior, knobs: int) -> tuple[Array, Callable[[Array], LogParams[Array]]]:

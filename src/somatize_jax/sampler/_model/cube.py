@@ -6,8 +6,9 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from somatize_jax import x64
+from somatize_jax._random.rng import Rng
 from somatize_jax.sampler.history import hash_points
-from somatize_jax.space import Space, scale
+from somatize_jax.space import Space, allowed, scale
 
 _OPTION_GAP = 0.55  # how far apart two options are, where a range is 1 wide
 _COLUMNS = 64  # a choice with more options than this shares columns between them
@@ -23,6 +24,7 @@ class Cube:
     def __init__(self, space: Space) -> None:
         self.layout, self.knobs = space.layout, len(space)
         self.forms, self.row = scale.Forms.of(space.layout), scale.rows(space.table)
+        self._table = space.table
         self.varies = self.row.high > self.row.low
         self.levels = scale.levels(self.forms, self.row).astype(jnp.float32)
         self.choice = np.array([slot.kind == "choice" for slot in space.layout])
@@ -40,6 +42,14 @@ class Cube:
     def masked(self, numbers: Array) -> Array:
         """Numbers, with NaN for the knobs that are inactive at them."""
         return jnp.where(scale.active(self.layout, numbers), numbers, jnp.nan)
+
+    def breaks_a_rule(self, numbers: Array) -> Array:
+        """Which of some points the space's rules forbid."""
+        return ~allowed.allows(self.layout, numbers)
+
+    def mended(self, numbers: Array, rng: Rng) -> Array:
+        """Numbers in which the points that break a rule have had its knobs drawn again."""
+        return allowed.redrawn(self.layout, self._table, numbers, rng.words(numbers.shape[:-1]))
 
     def units(self, numbers: Array, dtype: DTypeLike = jnp.float32) -> Array:
         """Where numbers lie. A level lies in the middle of the units that give it."""

@@ -34,6 +34,7 @@ class Generational(Guided, Generic[S]):
     A state `S` is a pytree of float64.
     """
 
+    _evolves = True
     _warm_up = 0  # how many trials at the start of the history go into the first state
 
     def _first_state(self, observations: Observations) -> S:

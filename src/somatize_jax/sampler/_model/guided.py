@@ -34,7 +34,7 @@ _REAL_LEVELS = 2**20
 
 T = TypeVar("T")
 IsTried = Callable[[Array], Array]
-"""From numbers `[..., knobs]` to whether each point has been tried, or is running."""
+"""From numbers `[..., knobs]` to whether each is tried or running, or breaks a rule."""
 
 
 class Context(NamedTuple):
@@ -62,6 +62,7 @@ class Guided(base.Base):
 
     guided = True
     _min_capacity: ClassVar[int] = 1024  # a smaller history is padded, to save compiling for each
+    _evolves: ClassVar[bool] = False  # whether it has a state that follows from every trial
     goal: Goals
     seed: splitmix.Seed
 
@@ -76,6 +77,9 @@ class Guided(base.Base):
     def _state(self, history: History) -> x64.Pairs | None:
         """On the host: what `_fit` would otherwise have to work out from the whole history."""
         return None
+
+    def _needs_every_trial(self, history: History) -> bool:
+        return history._shape.finite or self._delegate(history)._evolves
 
     def _history_capacity(self, n_trials: int) -> int | None:
         return limits.capacity(n_trials) if self._min_capacity > 1 else None
@@ -127,16 +131,22 @@ class Guided(base.Base):
             def is_tried(numbers: Array) -> Array:
                 hashes = cube.hashes(numbers)
                 taken = [Taken(observations.hashes, observations.tried), *in_batch]
-                return functools.reduce(jnp.logical_or, [some.include(hashes) for some in taken])
+                ruled_out = [some.include(hashes) for some in taken]
+                if space.layout.rules:
+                    ruled_out.append(cube.breaks_a_rule(numbers))
+                return functools.reduce(jnp.logical_or, ruled_out)
 
             rng = self._rng(PROPOSAL_WORD, trial)
             candidates, merits = propose(Request(trial, rng, running, is_tried))
             candidates, merits = _with_defaults(cube, trial, candidates, merits)
             best = _best_untried(candidates, merits, is_tried)
+            if space.layout.rules:  # if every candidate broke one
+                best = cube.mended(best, rng)
             return _any_untried(cube, rng, is_tried, best) if history._shape.finite else best
 
         numbers = propose_batch(propose_one, cube, index, Running.of(observations))
-        return numbers, ~history.overflowed & (history.space.table == space.table).all()
+        valid = ~history.overflowed & (history.space.table == space.table).all()
+        return numbers, valid & ~cube.breaks_a_rule(numbers) if space.layout.rules else valid
 
 
 def _with_defaults(

@@ -24,7 +24,7 @@ from somatize_jax.goal import Goals
 from somatize_jax.sampler._model import linalg, scalarize
 from somatize_jax.sampler._model.cube import Cube
 from somatize_jax.sampler._model.guided import PROPOSAL_WORD, Context, Guided, Propose
-from somatize_jax.sampler._model.observations import FAILED, Observations
+from somatize_jax.sampler._model.observations import FAILED, PRUNED, Observations
 from somatize_jax.sampler.history import History
 from somatize_jax.space import Space
 
@@ -81,8 +81,8 @@ class _Elite(NamedTuple):
     inverse_root: Array
 
     @classmethod
-    def of(cls, cube: Cube, units: Array, scored: Array) -> "_Elite":
-        size = jnp.clip(0.35 * scored, 2, min(15 + 6 * cube.knobs, _TRIALS - _LATEST))
+    def of(cls, cube: Cube, units: Array, scored: Array, most: int) -> "_Elite":
+        size = jnp.clip(0.35 * scored, 2, min(most, _TRIALS - _LATEST))
         rank = np.arange(_TRIALS)
         weights = jnp.where(rank < scored, jnp.maximum(size - rank, 0), 0)[:, None]
         counts = ~jnp.isnan(units) & ~cube.choice & cube.varies
@@ -108,37 +108,66 @@ class _Elite(NamedTuple):
         return jnp.hstack([whitened, 3 * cube.one_hot(units)]) / cube.knobs**0.5
 
 
-def fit(observations: Observations) -> Offer:
-    """In a kernel: learn from the trials that have ended, and give the way to offer candidates."""
+def fit(observations: Observations, count: int = _CANDIDATES) -> Offer:
+    """In a kernel: learn from the trials that have ended, and give a way to offer candidates."""
     cube, keys = observations.cube, scalarize.sort_keys(observations)
     latest = (keys < jnp.inf) & (observations.index >= observations.size - _LATEST)
     positions, present = observations.lowest(jnp.where(latest, -1, keys), _TRIALS)
     negated, order = lax.top_k(jnp.where(present, -keys[positions], -jnp.inf), _TRIALS)
     keys, present = jnp.minimum(-negated, FAILED), present[order]
     scored = observations.scored.sum(dtype=jnp.int32)
-    elite = _Elite.of(cube, observations.units(positions[order], jnp.float64), scored)
+    constrained = len(observations.violations) > 0
+    most = 2 + 2 * cube.knobs if constrained else 15 + 6 * cube.knobs
+    elite = _Elite.of(cube, observations.units(positions[order], jnp.float64), scored, most)
 
     # The surrogate's targets are nearly linear among the elite, and the worst far from any trial.
     edge = keys[elite.size.astype(jnp.int32)]
     targets = jnp.where(present, jnp.log1p(jnp.minimum(keys / (edge + 1e-30), 40)), 0)
     targets = jnp.where(present, targets - targets.max(), 0)
+    if constrained:
+        targets, bounds = _constrained_targets(observations, positions[order], present, elite)
     centres, eye = elite.embed(cube, elite.units), np.eye(_TRIALS, dtype=bool)
     within = jnp.where(present[:, None] & present, _kernel(centres, centres), 0)
     whitener = linalg.cholesky(jnp.where(eye, 1 + _NOISE, within))[1]
-    coefficients = jnp.nan_to_num(dot(dot(whitener, targets), whitener))
+    coefficients = jnp.nan_to_num(dot(dot(targets, whitener.T), whitener))
 
     def offer(rng: Rng) -> tuple[Array, Array]:
         exploring = rng.uniform(1) < _EXPLORING
-        drawn = _step(cube, elite, exploring, rng)
+        drawn = _step(cube, elite, exploring, rng, count)
         # The last candidate is anywhere, and serves only if all the others have been tried.
-        last = np.arange(_CANDIDATES) == _CANDIDATES - 1
+        last = jnp.arange(count) == count - 1
         afresh = jnp.isnan(drawn) | last[:, None] | (scored == 0)
         numbers = cube.numbers(jnp.where(afresh, rng.uniform(*drawn.shape), drawn))
+        if cube.layout.rules:
+            last |= cube.breaks_a_rule(numbers)
+            numbers = cube.mended(numbers, rng)
         at = elite.embed(cube, cube.units(cube.masked(numbers), jnp.float64))
-        predicted = dot(_kernel(at, centres), coefficients)
+        predicted = dot(_kernel(at, centres), coefficients.T)
+        if constrained:
+            past = jnp.maximum(predicted[:, 1:] - bounds, 0).sum(axis=1)
+            predicted = jnp.where(past > 0, 100 + past, predicted[:, 0])
         return numbers, jnp.where(last, -1e9, jnp.where(exploring, 0, -predicted))
 
     return offer
+
+
+def _constrained_targets(
+    observations: Observations, positions: Array, present: Array, elite: _Elite
+) -> tuple[Array, Array]:
+    """`[1 + constraints, trials]`: the score and the violations to fit; and where the bounds lie.
+
+    Each is fitted on its own. As one ranking they would make a cliff, which keeps the search away
+    from the bound on which the optimum usually lies.
+    """
+    scores = observations.score_keys()[positions]
+    values = jnp.vstack([scores - scores[0], observations.violations[:, positions]])
+    usable = jnp.isfinite(values) & (present & (scores < PRUNED))
+    in_elite = usable & (np.arange(_TRIALS) <= elite.size)
+    sizes = jnp.where(in_elite, jnp.abs(values), 0).sum(axis=1, keepdims=True)
+    unit = 2 * sizes / (in_elite.sum(axis=1, keepdims=True) + 1e-9) + 1e-300
+    warped = jnp.arcsinh(jnp.clip(values / unit, -40, 40)).astype(jnp.float32)
+    worst = jnp.max(warped, axis=1, keepdims=True, where=usable, initial=0)
+    return jnp.where(usable, warped - worst, 0), -worst[1:, 0]
 
 
 def _kernel(a: Array, b: Array) -> Array:
@@ -147,15 +176,15 @@ def _kernel(a: Array, b: Array) -> Array:
     return lax.rsqrt(1 + jnp.maximum(squared, 0) / _LENGTH**2)
 
 
-def _step(cube: Cube, elite: _Elite, exploring: Array, rng: Rng) -> Array:
+def _step(cube: Cube, elite: _Elite, exploring: Array, rng: Rng, count: int) -> Array:
     """The units `[candidates, knobs]` for one point, with NaN for what is to be drawn afresh.
 
     The candidates share a step length, and half the time a parent. Otherwise the surrogate would
     choose much the same for every point of a wave.
     """
-    shape = _CANDIDATES, cube.knobs
-    ranks = jnp.where(rng.uniform(1) < 0.5, rng.uniform(1), rng.uniform(_CANDIDATES))
-    parents, mates = elite.member(ranks**4), elite.member(rng.uniform(_CANDIDATES))
+    shape = count, cube.knobs
+    ranks = jnp.where(rng.uniform(1) < 0.5, rng.uniform(1), rng.uniform(count))
+    parents, mates = elite.member(ranks**4), elite.member(rng.uniform(count))
     length = _SHORTEST * (_LONGEST / _SHORTEST) ** rng.uniform(1).astype(jnp.float64)
     steps = length * dot(rng.step(1.0, *shape).astype(jnp.float64), elite.root.T)
     luck = rng.uniform(*shape)

@@ -32,6 +32,7 @@ class Observations:
 
     Attributes:
         losses: float64 `[objectives, capacity]`, in which lower is better.
+        violations: float64 `[constraints, capacity]`: how far past each bound, or NaN if unknown.
         doubts: For a score that is a forecast, the standard deviation of the logarithm of how far
             it is behind the best. For any other, 0.
         ended: The trials that are over. Each of them is either `scored` or `failed`.
@@ -39,6 +40,8 @@ class Observations:
         scored: The trials that can be ranked. Each of them is either `completed` or `pruned`.
         failed: The trials that raised, were pruned before any report, or whose loss is NaN or
             infinitely bad.
+        infeasible: The completed trials that are known to be past a bound.
+        feasible: The other completed trials.
     """
 
     def __init__(self, cube: Cube, table: ArrayLike, size: Array | int, goal: Goals) -> None:
@@ -54,7 +57,8 @@ class Observations:
         self.doubts = jnp.where(negated < 0, -negated, 0)
         self.hashes = table[HASH]
         signs = jnp.reshape(jnp.asarray(goal), (-1, 1))
-        self.losses = _as_float64(table[VALUES + 2 * cube.knobs :]) * signs
+        measured = _as_float64(table[VALUES + 2 * cube.knobs :])
+        self.losses, self.violations = measured[: len(signs)] * signs, measured[len(signs) :]
 
         state = jnp.where(self.index < size, table[STATE], State.PENDING.code)
         completed, pruned = state == State.COMPLETED.code, state == State.PRUNED.code
@@ -67,6 +71,8 @@ class Observations:
         self.failed = self.ended & ~self.scored
         self.completed = self.scored & completed
         self.pruned = self.scored & pruned
+        self.infeasible = self.completed & (self.violations > 0).any(axis=0)
+        self.feasible = self.completed & ~self.infeasible
 
     def subset(self, positions: Array, size: Array | int) -> "Observations":
         """The first `size` of the trials at `positions`."""
@@ -86,15 +92,34 @@ class Observations:
         return jnp.minimum(above / gap * 1e-8, PRUNED / 10).astype(jnp.float32)
 
     def sort_keys(self) -> Array:
+        """`score_keys`, in which the infeasible follow the feasible, by how far out they are.
+
+        See Deb, "An Efficient Constraint Handling Method for Genetic Algorithms" (2000).
+        """
+        if not len(self.violations):
+            return self.score_keys()
+        if_infeasible = PRUNED * (0.2 + 0.7 * self.infeasibility())
+        return jnp.where(self.infeasible, if_infeasible, self.score_keys())
+
+    def infeasibility(self) -> Array:
+        """A float32 from 0 to 1 that grows with a trial's violations, whatever their units are."""
+        past = self.completed & (self.violations > 0)
+        amounts = jnp.where(past, jnp.minimum(self.violations, 1e300), 0)
+        measurable = past & (amounts < 1e300)
+        logs = jnp.where(measurable, jnp.log(amounts), 0).sum(axis=1)
+        typical = jnp.exp(logs / jnp.maximum(measurable.sum(axis=1), 1))
+        total = jnp.minimum((amounts / typical[:, None]).sum(axis=0), 1e30)
+        return _as_fraction(total.astype(jnp.float32))
+
+    def score_keys(self) -> Array:
         """A float32 to sort trials by: the completed, then the pruned, then the failed.
 
         Among the pruned, getting further beats any score, so that scores from different steps are
         never compared. A trial that has not ended has the key infinity.
         """
         excess = self.excess[0] if len(self.losses) == 1 else self._behind_front()
-        # A float's bits, read as an int, keep its order and make it a fraction.
-        fraction = lax.bitcast_convert_type(excess, jnp.int32).astype(jnp.float32) / 2**31
-        if_pruned = PRUNED * (1 + 64 / (self._steps.astype(jnp.float32) + 1 - fraction))
+        reach = self._steps.astype(jnp.float32) + 1 - _as_fraction(excess)
+        if_pruned = PRUNED * (1 + 64 / reach)
         keys = jnp.where(self.completed, excess, if_pruned)
         return jnp.where(self.scored, keys, jnp.where(self.failed, FAILED, jnp.inf))
 
@@ -140,8 +165,8 @@ class Observations:
         weights = directions(len(excess), _DIRECTIONS).T
         weighted = [row * weight[:, None] for row, weight in zip(scaled, weights, strict=True)]
         along = functools.reduce(jnp.maximum, weighted) + 0.01 * sum(weighted)  # [ways, capacity]
-        best = jnp.min(along, axis=1, keepdims=True, where=self.completed, initial=PRUNED / 10)
-        behind = (along - jnp.where(self.completed.any(), best, 0)).min(axis=0)
+        best = jnp.min(along, axis=1, keepdims=True, where=self.feasible, initial=PRUNED / 10)
+        behind = (along - jnp.where(self.feasible.any(), best, 0)).min(axis=0)
         return jnp.clip(behind, 0, PRUNED / 10)
 
 
@@ -153,6 +178,11 @@ def directions(objectives: int, count: int) -> np.ndarray:
     sequence = (0.5 + np.arange(count)[:, None] / ratio ** np.arange(1, objectives)) % 1
     shares = np.diff(np.sort(sequence, axis=1), prepend=0, append=1, axis=1) + 1e-3
     return (shares / np.linalg.norm(shares, axis=1, keepdims=True)).astype(np.float32)
+
+
+def _as_fraction(values: Array) -> Array:
+    """A float32 that is not negative, read as an int, keeps its order and makes a fraction."""
+    return lax.bitcast_convert_type(values, jnp.int32).astype(jnp.float32) / 2**31
 
 
 def _as_float64(words: Array) -> Array:

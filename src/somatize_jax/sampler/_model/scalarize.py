@@ -16,16 +16,16 @@ _DIRECTIONS = 48
 def sort_keys(observations: Observations) -> Array:
     """`Observations.sort_keys`, in which the objectives keep their weights as a search goes on.
 
-    A completed trial's key is how far it is from being the best in some direction.
+    A feasible trial's key is how far it is from being the best in some direction.
     """
-    keys, completed = observations.sort_keys(), observations.completed
+    keys, feasible = observations.sort_keys(), observations.feasible
     if len(observations.losses) == 1:
         return keys
     scaled, shares = _scaled_excess(observations), directions(len(observations.losses), _DIRECTIONS)
     weighted = scaled * (shares / shares.sum(axis=1, keepdims=True))[..., None]
     along = weighted.max(axis=1) + 0.2 * scaled.mean(axis=0)  # [directions, capacity]
-    best = jnp.min(along, axis=1, keepdims=True, where=completed, initial=PRUNED)
-    return jnp.where(completed, (along - best).min(axis=0), keys)
+    best = jnp.min(along, axis=1, keepdims=True, where=feasible, initial=PRUNED)
+    return jnp.where(feasible, (along - best).min(axis=0), keys)
 
 
 def _scaled_excess(observations: Observations) -> Array:
