@@ -1,4 +1,4 @@
-"""Tune an MLP on handwritten digits: thousands of cross-validated trials, with halving."""
+"""Tune an MLP on handwritten digits: a guided, cross-validated search that prunes by forecast."""
 
 import argparse
 
@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 from sklearn.datasets import load_digits
 
-from somatize_jax import Budget, Partition, Sampler, Samples, Space, Training, sweep
+from somatize_jax import Budget, Partition, Samples, Space, Training, sweep
 
+TRIALS = 128
 space = (
     Space()
     .real("lr", 1e-4, 3, log=True)
@@ -67,7 +68,7 @@ def step(state, trial):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--trials", type=int, default=4096)
+    parser.add_argument("--trials", type=int, default=TRIALS)
     parser.add_argument("--epochs", type=int, default=27)
     size = parser.parse_args()
 
@@ -75,15 +76,16 @@ def main():
     results = sweep(
         Training(init, step, steps=size.epochs),
         space,
-        Sampler.sobol(seed=0),
         n_trials=size.trials,
         goal="min",
-        budget=Budget.halving("min"),
+        budget=Budget.auto("min"),
         folds=Partition.stratified(3, shuffle=0).masks(Samples(len(y), classes=y)),
         data=(x / 16, y),
     )
     print(results)
-    print(f"held-out accuracy: {results.best_trial.metrics['accuracy'][-1]:.3f}")
+    best = results.confirm(top=3, repeats=4).best_trial  # the best of many scores is partly luck
+    print(f"on fresh seeds, trial {best.index} is the best, with a loss of {best.score:.4f}")
+    print(f"held-out accuracy: {best.metrics['accuracy'][-1]:.3f}")
 
 
 if __name__ == "__main__":

@@ -1,13 +1,15 @@
 import re
 
+import pytest
+
 from somatize_jax import Study
 from tests.conftest import wait_until
 
 
 def test_the_digits_sweep_shows_progress_and_finds_a_good_model(python):
-    done = python("examples/digits_sweep.py", "--trials", 54, "--epochs", 9)
+    done = python("examples/digits_sweep.py", "--trials", 24, "--epochs", 9)
     assert "100%" in done.stderr
-    assert "54 trials: 6 completed" in done.stdout
+    assert re.search(r"24 trials: \d+ completed, \d+ pruned \(forecast\)", done.stdout)
     assert float(re.search(r"accuracy: (\S+)", done.stdout)[1]) > 0.93
 
 
@@ -51,6 +53,38 @@ def test_the_torch_study_is_killed_with_its_data_loader_running_and_resumes(
     assert "trial 1 resumes at epoch" in python(*command).stdout
     trials = Study.load(tmp_path).trials
     assert [len(trial.metrics["loss"]) for trial in trials[:2]] == [8, 8]
+    assert {trial.state for trial in trials} == {"completed", "pruned"}
+
+
+INTERRUPTED_ONCE = """
+import importlib, signal, sys
+from somatize_jax import LiveTrial
+recipe, report = importlib.import_module(f"examples.{sys.argv[1]}"), LiveTrial.report_metric
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
+def interrupting(trial, *given):
+    if trial.index == 0 and trial.attempt == 1 and trial.last_step is not None:
+        signal.raise_signal(signal.SIGINT)
+    report(trial, *given)
+
+LiveTrial.report_metric = interrupting
+try:
+    recipe.main(sys.argv[2:])
+except (KeyboardInterrupt, SystemExit):
+    recipe.main(sys.argv[2:])
+"""
+
+
+@pytest.mark.parametrize(
+    ("recipe", "length"), [("lightgbm_study", "--reports"), ("lightning_study", "--epochs")]
+)
+def test_a_recipe_prunes_and_resumes_from_its_checkpoint(python, tmp_path, recipe, length):
+    arguments = recipe, tmp_path, "--trials", 8, length, 4
+    printed = python("-c", INTERRUPTED_ONCE, *arguments, OMP_NUM_THREADS="1").stdout
+    assert "trial 0 resumes" in printed
+    assert float(re.search(r"accuracy: (\S+)", printed)[1]) > 0.9
+    trials = Study.load(tmp_path).trials
+    assert len(trials[0].metrics["loss"]) == 4
     assert {trial.state for trial in trials} == {"completed", "pruned"}
 
 
