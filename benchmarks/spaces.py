@@ -11,7 +11,7 @@ from scipy.stats import qmc
 from benchmarks import loops
 from benchmarks.problems import box
 from benchmarks.timing import HEADER, compare
-from somatize_jax import Sampler, Space
+from somatize_jax import Sampler, Space, Study
 
 
 def mixed(knobs):
@@ -37,9 +37,13 @@ def score(numbers):
 
 
 def search(work, sampler, space, trials, peer, study):
+    def ours():
+        own = Study(space, objectives="min", n_trials=trials, sampler=sampler)
+        own.optimize(lambda trial: score(trial.params.numbers), progress=False)
+
     return compare(
         f"{work}, each of {trials} trials",
-        lambda: loops.ours(sampler, space, score, trials),
+        ours,
         {peer: lambda: loops.theirs(study(), space, score, trials)},
         rounds=1,
         per=trials,

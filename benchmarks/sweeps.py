@@ -15,7 +15,7 @@ TARGETS = {
     "logistic": {"optuna": 10, "vmap": 7, "hyperoptax": None},
     "mlp": {"optuna": 2, "torch": 15, "hyperoptax": None},
     "transformer": {"optuna": None, "vmap": None},
-    "cnn": {"optuna": None, "vmap": None},
+    "cnn": {"optuna": None},  # a plain `vmap` of its convolutions takes a CPU ten minutes
 }
 ON_ACCELERATORS = {task: {"optuna": None, "vmap": None} for task in (*TARGETS, "wide")}
 SEEDS = 3
