@@ -126,7 +126,7 @@ def cost():
     random = {"sampler": Sampler.random(), "reports": 3, "steps": 3}
     yield line("`random`", *cost_of_each(box, marks, sampler=Sampler.random()))
     yield line("`auto`", *cost_of_each(box, marks))
-    yield line("`auto`, with a choice", *cost_of_each(box.choice("c", [0, 1, 2]), marks))
+    yield line("`tpe`", *cost_of_each(box, marks, sampler=Sampler.tpe("min")))
     yield line("median", *cost_of_each(box, marks, pruner=Pruner.median("min"), **random))
     halving = Budget.halving("min", min_steps=1)
     yield line("halving", *cost_of_each(box, marks, budget=halving, **random))
