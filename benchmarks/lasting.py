@@ -132,6 +132,24 @@ def cost():
     yield line("halving", *cost_of_each(box, marks, budget=halving, **random))
 
 
+def forecast_cost():
+    def each_report(reports):
+        study = Study(box, "s", "min", 6, steps=reports, **settings)
+        began = time.perf_counter()
+        while trial := study.ask():
+            with trial:
+                for report in range(reports):
+                    trial.report_metric("score", trial.params["x0"] ** 2 + 1 / (1 + report))
+        made = sum(len(trial.metrics["score"]) for trial in study.trials)
+        return seconds((time.perf_counter() - began) / made)
+
+    box, settings = problems.box(4), {"sampler": Sampler.random(), "budget": Budget.auto("min")}
+    yield header("`Budget.auto`", "at 1500", "at 10,000")
+    yield line("a trial, by trials", *cost_of_each(box, (1500, 10_000), 2, steps=2, **settings))
+    yield line("a report, by reports", each_report(1500), each_report(10_000))
+
+
 def rows():
     yield from quality()
     yield from cost()
+    yield from forecast_cost()

@@ -13,6 +13,8 @@ import pytest
 
 # Each process would otherwise take most of a GPU's memory, and the tests start several.
 os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+# Idle OpenMP threads spin, and take the cores from the other tests.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 # Nearly all of the tests' time is compilation. These settings halve it, and the library's own
 # kernels keep their options. The portable digests are checked without them.

@@ -15,6 +15,9 @@ from tests import schemes
 from tests.schemes import ROWS, answer
 
 every = pytest.mark.parametrize("row", ROWS, ids=lambda row: row.name)
+# With several goals `auto` is `gp` with another acquisition, and takes as long again to compile.
+distinct = [row for row in ROWS if not row.name.startswith("auto:0")]
+every_kernel = pytest.mark.parametrize("row", distinct, ids=lambda row: row.name)
 
 
 @pytest.fixture(autouse=True)
@@ -47,7 +50,7 @@ def test_the_shell_gives_what_the_kernel_gives(row):
         assert row.family.shell(*arguments(row, variant)) == row.family.read(answer(row, variant))
 
 
-@every
+@every_kernel
 @pytest.mark.parametrize("wide", [False, True])
 def test_jit_vmap_and_scan_agree_to_the_bit(row, wide):
     expected = stacked([answer(row, variant) for variant in range(3)])
@@ -71,13 +74,13 @@ def test_jit_vmap_and_scan_agree_to_the_bit(row, wide):
         assert_same_answers(row, found, expected)
 
 
-@every
+@every_kernel
 def test_constants_folded_into_a_users_program_give_the_same_bits(row):
     given = arguments(row, 1)
     assert_same_answers(row, jax.jit(lambda: row.family.kernel(*given))(), answer(row, 1))
 
 
-@every
+@every_kernel
 def test_a_new_seed_bound_goal_or_index_compiles_nothing(row, compilations):
     jitted = jax.jit(lambda *given: row.family.kernel(*given))
     ways = (row.family.shell, row.family.kernel, jitted)

@@ -80,7 +80,7 @@ except (KeyboardInterrupt, SystemExit):
 )
 def test_a_recipe_prunes_and_resumes_from_its_checkpoint(python, tmp_path, recipe, length):
     arguments = recipe, tmp_path, "--trials", 8, length, 4
-    printed = python("-c", INTERRUPTED_ONCE, *arguments, OMP_NUM_THREADS="1").stdout
+    printed = python("-c", INTERRUPTED_ONCE, *arguments).stdout
     assert "trial 0 resumes" in printed
     assert float(re.search(r"accuracy: (\S+)", printed)[1]) > 0.9
     trials = Study.load(tmp_path).trials

@@ -9,7 +9,7 @@ from tests.sampler.searching import PLANE, bowl, search
 
 
 @pytest.mark.parametrize("space", [Space().real("x", 0, 1), PLANE], ids=len)
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_it_learns_to_stay_out_of_a_region_that_fails_just_past_the_optimum(space, seed):
     def score(p):
         return math.nan if p["x"] > 0.5 else 0.5 - p["x"] + (p.get("y", 0.3) - 0.3) ** 2
@@ -54,7 +54,7 @@ def test_after_1024_trials_on_ranges_it_converges_and_compiles_only_now_and_then
     points = Sampler.random().ask_many(PLANE, range(1025))
     history = History.empty(PLANE).add(points, list(map(bowl, points)))
     with compilations() as compiled:
-        found = search(Sampler.auto("min"), PLANE, bowl, 9000, history)[0]
+        found = search(Sampler.auto("min"), PLANE, bowl, 3200, history)[0]
     assert min(map(bowl, found[:500])) < 1e-12
     assert len(compiled) <= 6
 

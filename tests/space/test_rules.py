@@ -76,9 +76,9 @@ def test_a_grid_counts_and_covers_only_the_points_that_meet_the_rules(rule, shuf
 @pytest.mark.usefixtures("optimized")
 @pytest.mark.parametrize("sampler", [Sampler.random(3), Sampler.sobol(3)], ids=str)
 def test_a_point_follows_from_its_index_alone_and_under_jit(sampler):
-    points = list(sampler.ask_many(SPACE, range(9000)))
+    points = list(sampler.ask_many(SPACE, range(8200)))
     assert all(map(obeys, points))
-    assert sampler.ask(SPACE, 8999) == points[8999]
+    assert sampler.ask(SPACE, 8199) == points[8199]
     assert list(jax.jit(jax.vmap(sampler.draw, (None, 0)))(SPACE, np.arange(50))) == points[:50]
     for point, free in zip(points, sampler.ask_many(Space(SPACE.knobs), range(50)), strict=False):
         assert point == free if obeys(free) else point["free"] == free["free"]

@@ -126,3 +126,12 @@ def test_the_budget_may_change(tmp_path):
     assert report(on(PLANE, tmp_path, steps=3, budget=budget), [2, 2, 2]).state == "pruned"
     assert report(Study.load(tmp_path), [3, 3, 3]).state == "pruned"
     assert json.loads((tmp_path / "study.json").read_text())["budget"] is None
+
+
+def test_a_script_that_is_run_again_with_a_new_knob_adds_and_enqueues_nothing_twice(tmp_path):
+    for space in (PLANE, PLANE.real("z", 0, 1, default=0), PLANE.real("z", 0, 1, default=1)):
+        search = on(space, tmp_path)
+        search.add({"x": 0, "y": 0}, 1.0)
+        search.enqueue({"x": 1, "y": 1})
+        search.enqueue({"x": 0.5})
+    assert search.counts() == {"pending": 2, "completed": 1}

@@ -90,9 +90,11 @@ def is_error_exit(error: BaseException) -> bool:
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether this is Ctrl-C, or an exit that was raised inside a signal's handler."""
+    """Whether this is Ctrl-C, or an exit that was raised inside a signal's handler or for Ctrl-C."""
     if not isinstance(error, SystemExit):
         return isinstance(error, KeyboardInterrupt)
+    if isinstance(error.__context__, KeyboardInterrupt):  # as Lightning's trainer does
+        return True
     # A handler is the one kind of function that is passed the frame from which it is called.
     frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
     return any(frame.f_back and _holds(frame, frame.f_back) for frame in frames)

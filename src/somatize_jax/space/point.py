@@ -1,6 +1,6 @@
 """One configuration, as Python values. It is what `ask` gives, and what a trial is run with."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any, NoReturn
 
 import jax
@@ -39,7 +39,7 @@ class Point(dict[str, Any]):
         super().__init__({slot.name: slot.value(x) for slot, x in pairs if x == x})
 
     def __str__(self) -> str:
-        return ",".join(f"{notation.write(knob)}={text}" for knob, text in self._texts().items())
+        return self._name(self)
 
     def __repr__(self) -> str:
         return f"Point({super().__repr__()})"
@@ -74,6 +74,11 @@ class Point(dict[str, Any]):
         raise TypeError("a Point cannot be changed. Use point | {...}, or dict(point).")
 
     __setitem__ = __delitem__ = clear = pop = popitem = setdefault = update = _refuse
+
+    def _name(self, knobs: Container[str]) -> str:
+        """The name that it would have with only these knobs."""
+        texts = self._texts().items()
+        return ",".join(f"{notation.write(knob)}={text}" for knob, text in texts if knob in knobs)
 
     def _texts(self) -> dict[str, str]:
         layout = self.layout

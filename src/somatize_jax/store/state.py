@@ -109,10 +109,10 @@ class JournalState:
 
     def _on_queue(self, entry: Entry) -> None:
         if self._is_in(State.PENDING, entry):
-            index, name = entry["trial"], str(entry["point"])
+            index, name = entry["trial"], str(entry.get("asked", entry["point"]))
             self.pending.add(index)
             self._queued[index] = name
-            self.requests[entry.get("asked", name)].add(index)
+            self.requests[name].add(index)
 
     def _on_start(self, entry: Entry) -> None:
         if self._is_in(State.PENDING, entry):

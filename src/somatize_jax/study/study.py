@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import json
 import math
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -543,8 +542,7 @@ class Study(Results):
         )
         if notes:
             end["notes"] = read_notes(notes)
-        start = {"do": "start", "worker": None}
-        self._request(request(str(point), end), point, {}, start, end)
+        self._request(point, params, end)
 
     def enqueue(self, params: Mapping[str, Any]) -> None:
         """Make a point the next trial. It counts towards `n_trials`.
@@ -568,10 +566,7 @@ class Study(Results):
             point = self.space.point(params)
         except SpaceError:
             point = self._read(lambda table: self._coordinator.feed.filled(params, table.size))
-        # A call is known by what it gave, since the rest may differ when the script is run again.
-        given = {name: point[name] for name in point if name in params}
-        asked = str(point) if given == point else f"with {json.dumps(given, sort_keys=True)}"
-        self._request(asked, point, {} if given == point else {"asked": asked})
+        self._request(point, params)
 
     def retry_failed(self) -> int:
         """Make the failed trials pending, so that they are run again.
@@ -657,14 +652,19 @@ class Study(Results):
             raise StudyError(self._refusal)
         return self._journal.write(action, deadline)
 
-    def _request(self, key: str, point: Point, fields: Entry, *later: Entry) -> None:
-        """Queue a new trial, unless an earlier run made this call as often."""
+    def _request(self, point: Point, given: Mapping[str, Any], end: Entry | None = None) -> None:
+        """Queue a new trial, and perhaps end it, unless an earlier run made this call as often.
+
+        A call is known by the values that it gave, since the rest may differ in another run.
+        """
+        name, asked, state = str(point), point._name(given), self._journal.state
+        keys = [request(each, end) if end else each for each in (asked, name)]
+        fields = {} if asked == name else {"asked": asked}
+        later = [{"do": "start", "worker": None}, end] if end else []
 
         def append() -> None:
-            if self._requests[key] >= len(self._journal.state.requests[key]):
-                is_latest = self._table.points.current == self._journal.state.settings.get(
-                    "space", 0
-                )
+            if self._requests[keys[0]] >= max(len(state.requests[key]) for key in keys):
+                is_latest = self._table.points.current == state.settings.get("space", 0)
                 if not is_latest and not self._started:
                     self._record_settings()
                 queue = {"do": "queue"} | point_fields(self._table, point) | fields
@@ -672,7 +672,7 @@ class Study(Results):
                 self._journal.append(*(entry | index for entry in (queue, *later)))
 
         self._write(append)
-        self._requests[key] += 1
+        self._requests[keys[0]] += 1
 
     def _claim(
         self, run: object, deadline: float, enough: Enough | None, attended: bool, wait: bool

@@ -129,7 +129,7 @@ def fit(observations: Observations, count: int = _CANDIDATES) -> Offer:
     centres, eye = elite.embed(cube, elite.units), np.eye(_TRIALS, dtype=bool)
     within = jnp.where(present[:, None] & present, _kernel(centres, centres), 0)
     whitener = linalg.cholesky(jnp.where(eye, 1 + _NOISE, within))[1]
-    coefficients = jnp.nan_to_num(dot(dot(targets, whitener.T), whitener))
+    coefficients = jnp.nan_to_num(dot(dot(whitener, targets.T).T, whitener))
 
     def offer(rng: Rng) -> tuple[Array, Array]:
         exploring = rng.uniform(1) < _EXPLORING
