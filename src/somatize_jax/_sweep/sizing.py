@@ -16,7 +16,7 @@ from somatize_jax._sweep.device import Device
 
 _WIDEST = 2**14
 _POOL_CHUNKS = 16  # if no state is kept for a later rung: enough to repack what pruners leave
-_FEW = 8  # trials for each thread
+_FEW = 8  # thin chunks for each thread
 
 _CPU_SPEED = 2**35
 _CPU_CALL = 2**26  # enough work to hide the cost of a step's dispatch
@@ -85,8 +85,10 @@ def fit(cost: Cost, state_bytes: int, load: Load, device: Device) -> Fit:
     width = -(-load.batch_size // device.shards) if load.batch_size else min(widths, key=total)
     width = min(width, limits.capacity(wave))
     thin = _power_of_two(overhead // cost.traffic)
-    if device.is_cpu and load.pruned and not load.batch_size and wave <= _FEW * device.threads:
-        width = min(width, thin)  # wider chunks would stand half empty, and leave cores idle
+    few = wave <= _FEW * device.threads * thin
+    if device.is_cpu and load.pruned and few and not load.batch_size:
+        # A chunk runs until its last trial ends, so wider ones would stand mostly empty.
+        width = min(width, max(thin // 2, 1))
     tail = sum(steps for count, steps in stretches if load.pruned or count <= 2 * thin)
     repays = load.waves * tail * (width - thin) * cost.traffic > compilation
     pools = min(device.threads, -(-wave // width))
