@@ -90,7 +90,7 @@ def is_error_exit(error: BaseException) -> bool:
 
 
 def is_interrupt(error: BaseException) -> bool:
-    """Whether this is Ctrl-C, or an exit that was raised inside a signal's handler or for Ctrl-C."""
+    """Whether this is Ctrl-C, an exit because of it, or an exit inside a signal's handler."""
     if not isinstance(error, SystemExit):
         return isinstance(error, KeyboardInterrupt)
     if isinstance(error.__context__, KeyboardInterrupt):  # as Lightning's trainer does
