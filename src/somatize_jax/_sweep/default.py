@@ -91,8 +91,8 @@ class DefaultSampler(samplers.Base):
         levels = max(map(_levels, space.knobs))
         most = min(n_trials or limits.TRIALS, limits.GRID_STEPS)
         self._grid = samplers.Grid(int(min(levels, most + 1, limits.GRID_STEPS)), seed)
-        checkable = not space.layout.rules or self._grid._ruled_size(space) <= limits.RULED_POINTS
-        self._points = self._grid.total(space) if levels <= most and checkable else math.inf
+        countable = levels <= most and self._grid._can_check(space)
+        self._points = self._grid.total(space) if countable else math.inf
         if n_trials is None and self._points > limits.TRIALS:
             raise SweepError("the space has too many points to try them all, so give n_trials.")
         self.n_trials = int(min(n_trials or math.inf, self._points))

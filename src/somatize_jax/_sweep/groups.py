@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from somatize_jax import limits
 from somatize_jax._sweep.model import Lane
 from somatize_jax._util import checks
 from somatize_jax.errors import SweepError
@@ -55,7 +54,7 @@ class Groups:
         traced = {k.slot.name: k.slot.value(k.low) for at, k in knobs if at not in self.static}
         rules = [rule for rule in self._space.layout.rules if set(rule.knobs) <= set(self.static)]
         statics, grid = Space(self._space.knobs).freeze(traced), Grid(self._most + 1)
-        if rules and grid._ruled_size(ruled := Space(statics.knobs, rules)) <= limits.RULED_POINTS:
+        if rules and grid._can_check(ruled := Space(statics.knobs, rules)):
             statics = ruled
         groups = min(trials, max(grid._size(statics), 1))
         self._admit(groups)

@@ -27,14 +27,6 @@ COLOURS = {
 }
 
 
-def thinned(trials: np.ndarray, most: int, first: int = 0) -> np.ndarray:
-    """At most `most` of some trials: the `first` ones, and the others evenly spaced."""
-    if len(trials) <= most:
-        return trials
-    spaced = np.linspace(first, len(trials) - 1, most - first).astype(int)
-    return np.append(trials[:first], trials[spaced])
-
-
 def plain(text: str) -> str:
     """Text that plotly shows as it is. It would otherwise read tags in it."""
     return html.escape(text, quote=False)

@@ -4,7 +4,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from somatize_jax import partition as partitions
-from somatize_jax.report.figures import Figure, figure, thinned
+from somatize_jax.report.figures import Figure, figure
+from somatize_jax.trials.ranking import thinned
 
 _SAMPLES, _FOLDS = 1000, 50
 

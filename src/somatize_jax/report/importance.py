@@ -3,9 +3,8 @@
 import numpy as np
 
 from somatize_jax._util.extras import need
-from somatize_jax.report.figures import thinned
 from somatize_jax.state import State
-from somatize_jax.trials.ranking import in_order
+from somatize_jax.trials.ranking import in_order, thinned
 from somatize_jax.trials.table import TrialTable
 
 

@@ -14,12 +14,11 @@ from somatize_jax.report.figures import (
     plain,
     score_axis,
     scored_dots,
-    thinned,
     ticks,
 )
 from somatize_jax.report.importance import importances
 from somatize_jax.state import State
-from somatize_jax.trials.ranking import in_order
+from somatize_jax.trials.ranking import in_order, thinned
 from somatize_jax.trials.table import TrialTable
 
 _KNOBS, _ACROSS = 12, 4

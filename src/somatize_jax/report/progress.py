@@ -11,11 +11,10 @@ from somatize_jax.report.figures import (
     figure,
     score_axis,
     scored_dots,
-    thinned,
 )
 from somatize_jax.state import State
 from somatize_jax.trials import ranking
-from somatize_jax.trials.ranking import in_order
+from somatize_jax.trials.ranking import in_order, thinned
 from somatize_jax.trials.table import TrialTable
 
 _CURVES, _BARS = 150, 1000

@@ -70,12 +70,16 @@ class Grid(Base):
         """How many combinations have to be put to the rules."""
         return branches.total(_split(space.layout)[0], _count.on_host(space, self.steps))
 
+    def _can_check(self, space: Space) -> bool:
+        """Whether those are few enough."""
+        return not space.layout.rules or self._ruled_size(space) <= limits.RULED_POINTS
+
     def _searchable(self, space: Space) -> Space:
-        ruled = searchable(space).layout.rules and not x64.traced(space)
-        if ruled and (size := self._ruled_size(space)) > limits.RULED_POINTS:
+        if searchable(space).layout.rules and not x64.traced(space) and not self._can_check(space):
             raise SamplerError(
-                f"the knobs in the rules make {size:,} combinations, and a grid checks at most "
-                f"{limits.RULED_POINTS:,}. Give them fewer levels, or use Sampler.sobol."
+                f"the knobs in the rules make {self._ruled_size(space):,} combinations, and a grid "
+                f"checks at most {limits.RULED_POINTS:,}. Give them fewer levels, or use "
+                "Sampler.sobol."
             )
         return space
 

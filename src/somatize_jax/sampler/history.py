@@ -35,6 +35,7 @@ HASH, STATE, STEP, VALUES = range(4)
 how far each constraint is violated."""
 
 _NUMBERS = {float, int, np.float32, np.float64}
+_EXPONENT = np.uint32(0x7FF00000)  # of a float64, in its high half
 _CAPACITIES = (64, 128, 1024, 4096, 16384)  # few, since a sampler is compiled for each
 
 Scores = ArrayLike | Sequence[float] | Sequence[Sequence[float]]
@@ -266,6 +267,16 @@ class History:
         table, size = arrays.aligned(self._table.shape, np.uint32), len(positions)
         table[:, :size] = self._table[:, positions]
         return History(self.space, self._shape, table, size, Buffer(size))
+
+    def _most_failures(self) -> int:
+        """On the host: a bound on how many trials of the table have ended with no usable score."""
+        table, first = self._table[:, : self._size], VALUES + 2 * len(self.space)
+        high_halves = table[first + 1 : first + 2 * self._shape.objectives : 2]
+        unusable = (high_halves & _EXPONENT == _EXPONENT).any(axis=0)  # NaN or infinite
+        states = table[STATE]
+        unusable |= (states != State.COMPLETED.code) & (table[STEP] == 0)
+        unusable |= states == State.FAILED.code
+        return int(np.count_nonzero(unusable & has_ended(states)))
 
     def _emptied(self, objectives: int | None = None) -> "History":
         """A history like this one, with no trials."""

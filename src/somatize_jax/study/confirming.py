@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from somatize_jax.report.results import Results
-from somatize_jax.space import Point, carry
+from somatize_jax.space import Point
 from somatize_jax.state import State
 from somatize_jax.study.execution import Objective
 from somatize_jax.study.trial import LiveTrial
@@ -41,7 +41,7 @@ def runnable(table: TrialTable, row: int) -> Mapping[str, Any]:
     space, point = table.space, table.point(row)
     nearest = Point(space.layout, table.numbers(np.array([row]))[0].tolist())
     added = set(space.names()) - set(table.points.space_of(row).names())
-    fills = carry.defaults(space) | table.points.fills()
+    fills = table.points.fills()
     values = {name: x for name, x in point.items() if name in space.layout.positions}
     values |= {name: fills.get(name, nearest[name]) for name in nearest if name in added}
     return nearest if nearest == values else values

@@ -28,10 +28,7 @@ _FIRST_POINTS = 2
 
 def chosen(ranked: Rows, most: int) -> Rows:
     """Of some trials, best first: the best few, and others from all through the ranking."""
-    if len(ranked) <= most:
-        return ranked
-    spaced = np.linspace(most // 2, len(ranked) - 1, most - most // 2).astype(int)
-    return np.append(ranked[: most // 2], ranked[spaced])
+    return ranking.thinned(ranked, most, most // 2)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -76,8 +73,9 @@ class WarmStart:
     def from_json(cls, trials: list[Any], stored: Space, space: Space) -> Self:
         """What `for_json` gave for the space `stored`, which may have been edited since."""
         names, scores, before = zip(*trials, strict=True)
+        fills = carry.defaults(space)
         found = [
-            carry.carried(stored._read(name), stored, space, carry.defaults(space), turn)
+            carry.carried(stored._read(name), stored, space, fills, turn)
             for turn, name in enumerate(names)
         ]
         numbers, distances = map(np.array, zip(*found, strict=True))

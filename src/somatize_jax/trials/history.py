@@ -184,8 +184,7 @@ class HistoryFollower(Follower):
 
     def _append(self, rows: Rows, evidence: Rows) -> None:
         table = self.table
-        if table.revision or len(table.points.spaces) > 1 or table.points.current is None:
-            rows = self._seen(rows)
+        rows = self._seen(rows)
         scores, states, steps = table.scores[rows], table.states[rows], table.report_counts(rows)
         states[table.reasons[rows, reason.CODE] == Kind.DIVERGED.code] = State.FAILED.code
         pruned = np.flatnonzero((states == State.PRUNED.code) & (steps > 0))
@@ -202,8 +201,10 @@ class HistoryFollower(Follower):
 
     def _seen(self, rows: Rows) -> Rows:
         """Those of some trials that lie in the space, and have not been discarded."""
-        rows = rows[self.table.states[rows] != State.DISCARDED.code]
-        return rows[self.table.points.distances(rows) == 0]
+        table = self.table
+        return rows[
+            (table.states[rows] != State.DISCARDED.code) & (table.points.distances(rows) == 0)
+        ]
 
     def _pruned(self, rows: Rows) -> Rows:
         pruned = self.table.having(State.PRUNED, rows)

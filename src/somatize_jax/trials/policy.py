@@ -93,11 +93,8 @@ class StoppingPolicy:
         `room` is the most trials that any rung will have, if that is known. Forecasts are learned
         from the trials that have ended, and with `before` only from those of a lower index.
         """
-        table, budget, column = (
-            self._table,
-            self._rules.budget,
-            self._table.curve(self._watched, fold),
-        )
+        table, budget = self._table, self._rules.budget
+        column = table.curve(self._watched, fold)
         reports = column.lengths.item(rows[0])
         if budget is None or reports not in self._rungs or column is not table.first_curve(rows[0]):
             return []
@@ -124,7 +121,9 @@ class StoppingPolicy:
         """The verdicts of `Budget.auto`."""
         table, column, reports = self._table, self._table.curve(self._watched, fold), None
         if self._one_at_a_time:
-            evidence = self._evidence.setdefault(fold, rivals.Evidence(table, column))
+            if fold not in self._evidence:
+                self._evidence[fold] = rivals.Evidence(table, column)
+            evidence = self._evidence[fold]
             ended, reports = evidence.rows(), evidence.reports
         else:
             ended = np.arange(table.size)[:before]
@@ -135,14 +134,17 @@ class StoppingPolicy:
     def _field(self, fold: Fold, label: int, bracket: int) -> Rows:
         """The trials among which to look for those that have reached a rung, in order."""
         table = self._table
+
+        def of_the_bracket(rows: Rows) -> Rows:
+            return rows[self.brackets(rows) == bracket]
+
         if not self._one_at_a_time:
-            everyone = np.arange(table.size)
-            return everyone[self.brackets(everyone) == bracket]
+            return of_the_bracket(np.arange(table.size))
         if (fold, label, bracket) not in self._arrivals:
             if len(self._arrivals) == _RUNGS_FOLLOWED:  # every trial has labels of its own
                 self._arrivals.clear()
             column = table.curve(self._watched, fold)
-            arrivals = rivals.Arrivals(table, column, label, self._cycle, bracket)
+            arrivals = rivals.Arrivals(table, column, label, of_the_bracket)
             self._arrivals[fold, label, bracket] = arrivals
         return self._arrivals[fold, label, bracket].with_running()
 

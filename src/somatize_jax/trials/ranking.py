@@ -53,6 +53,14 @@ def in_order(table: TrialTable, objective: int, *states: State) -> Rows:
     return rows[np.lexsort((losses[rows], further, pruned))]
 
 
+def thinned(trials: Rows, most: int, first: int = 0) -> Rows:
+    """At most `most` of some trials: the `first` ones, and the others evenly spaced."""
+    if len(trials) <= most:
+        return trials
+    spaced = np.linspace(first, len(trials) - 1, most - first).astype(int)
+    return np.append(trials[:first], trials[spaced])
+
+
 class Leaders(Follower):
     """The best trial so far or, with several objectives, the Pareto front.
 

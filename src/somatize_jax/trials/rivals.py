@@ -4,6 +4,8 @@ A sweep judges whole waves at once, and can afford to look at every trial. A stu
 time, so past a few thousand trials it looks at the latest and the best.
 """
 
+from collections.abc import Callable
+
 import numpy as np
 
 from somatize_jax.state import State
@@ -18,10 +20,14 @@ class Arrivals(Follower):
     """The latest trials of one bracket that have ended, and had made a report with one label."""
 
     def __init__(
-        self, table: TrialTable, column: CurveColumn, label: int, cycle: np.ndarray, bracket: int
+        self,
+        table: TrialTable,
+        column: CurveColumn,
+        label: int,
+        of_the_bracket: Callable[[Rows], Rows],
     ) -> None:
         super().__init__(table)
-        self._column, self._label, self._cycle, self._bracket = column, label, cycle, bracket
+        self._column, self._label, self._of_the_bracket = column, label, of_the_bracket
 
     def with_running(self) -> Rows:
         """Those, and the trials of the bracket that have not ended, in order."""
@@ -34,9 +40,6 @@ class Arrivals(Follower):
     def _extend(self, rows: Rows) -> None:
         rows = self._of_the_bracket(rows[self.table.states[rows] != State.DISCARDED.code])
         self._rows = np.append(self._rows, self._column.reaching(rows, self._label)[0])[-LATEST:]
-
-    def _of_the_bracket(self, rows: Rows) -> Rows:
-        return rows[self._cycle[rows % len(self._cycle)] == self._bracket]
 
 
 class Evidence(Follower):

@@ -1,4 +1,4 @@
-"""A space as the unit cube in which models work. Everything here runs inside a kernel."""
+"""A space as the unit cube in which models work. A `Cube` lives inside a kernel."""
 
 import jax.numpy as jnp
 import numpy as np
@@ -9,9 +9,15 @@ from somatize_jax import x64
 from somatize_jax._random.rng import Rng
 from somatize_jax.sampler.history import hash_points
 from somatize_jax.space import Space, allowed, scale
+from somatize_jax.space.slot import Layout
 
 _OPTION_GAP = 0.55  # how far apart two options are, where a range is 1 wide
 _COLUMNS = 64  # a choice with more options than this shares columns between them
+
+
+def axis_count(layout: Layout) -> int:
+    """How many axes `Cube.embed` has: one for a range, and one for each column of a choice."""
+    return sum(min(len(slot.options), _COLUMNS) or 1 for slot in layout.slots)
 
 
 class Cube:

@@ -1,4 +1,4 @@
-"""Learning where trials fail, so that a search can keep out. It all runs inside a kernel.
+"""Learning where trials fail, so that a search can keep out.
 
 A trial may fail because of its point, as when a learning rate diverges, or for no reason in it,
 as when a machine is lost. Only failures that stick together say something of a region, so two
@@ -12,16 +12,21 @@ The more failures lie alone among scored trials, the more it takes to believe in
 latest trials are read, so a region that was ruled out by bad luck is tried again in the end.
 """
 
-from typing import NamedTuple
+import functools
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from somatize_jax import x64
 from somatize_jax._jax import arrays
 from somatize_jax._jax.arrays import dot
+from somatize_jax.goal import Goals, signs
+from somatize_jax.sampler._model.cube import Cube, axis_count
 from somatize_jax.sampler._model.observations import Observations
+from somatize_jax.sampler.history import History
 
 _WINDOW = 128  # trials
 _WALLS = 4
@@ -49,7 +54,7 @@ class _Trials(NamedTuple):
         return (self.failed & (distances < nearest)).sum(axis=1, dtype=jnp.float32)
 
 
-class FailureRegions(NamedTuple):
+class _Regions(NamedTuple):
     """The walls and clusters among the latest trials."""
 
     any: Array  # whether there may be one. If not, the other fields mean nothing
@@ -58,37 +63,80 @@ class FailureRegions(NamedTuple):
     cluster_size: Array
 
     @classmethod
+    def none(cls, axes: int) -> "_Regions":
+        zeros: Any = functools.partial(np.zeros, dtype=np.float32)
+        nobody: Any = np.zeros(_WINDOW, bool)
+        trials = _Trials(zeros((_WINDOW, axes)), nobody, nobody)
+        walls = _Wall(zeros((_WALLS, 2 * axes)), zeros(_WALLS), zeros(_WALLS))
+        return cls(nobody[0], trials, walls, zeros(()))
+
+
+class FailureRegions(NamedTuple):
+    """Where trials fail, as one float32 vector, which is cheap to hand from kernel to kernel.
+
+    Learning it takes as long to compile as all of TPE, and most searches never need to. So on the
+    host it has a kernel of its own, which is called only once some trials have failed.
+    """
+
+    packed: Array | np.ndarray
+
+    @classmethod
     def of(cls, observations: Observations) -> "FailureRegions":
-        """Learn the regions. That costs next to nothing until two trials have failed."""
+        """In a kernel: learn the regions. That costs next to nothing until two trials fail."""
+        if observations.failure_regions is not None:
+            return cls(observations.failure_regions)
+        return lax.cond(
+            observations.failed.sum(dtype=jnp.int32) > 1,
+            lambda: cls(arrays.flattened(_learn(observations))[0]),
+            lambda: _no_regions(axis_count(observations.cube.layout)),
+        )
 
-        @jax.jit  # so that it is traced once
-        def learn() -> FailureRegions:
-            positions, present = observations.latest(observations.ended, _WINDOW)
-            failed = present & observations.failed[positions]
-            points = observations.cube.embed(observations.units(positions))
-            trials = _Trials(points, failed, present & ~failed)
-            lone = (failed & (trials.failures_near(points) < 2)).sum(dtype=jnp.float32)
-            evidence_needed = 2.5 + jnp.minimum(lone, 6)
-
-            def add_wall(unexplained: Array, _: None) -> tuple[Array, _Wall]:
-                return _best_wall(trials._replace(failed=unexplained), evidence_needed)
-
-            walls = lax.scan(add_wall, failed, length=_WALLS)[1]
-            cluster_size = 2 + 16 * lone / present.sum(dtype=jnp.float32)
-            return cls(trials.scored.any(), trials, walls, cluster_size)
-
-        none = jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), learn.eval_shape())
-        return lax.cond(observations.failed.sum(dtype=jnp.int32) > 1, learn, lambda: none)
+    @classmethod
+    def on_host(cls, history: History, goal: Goals) -> "FailureRegions":
+        """The same for a history that is ready for a kernel."""
+        if history._most_failures() > 1:
+            return _learned.on_host(history, signs(goal))
+        return _no_regions(axis_count(history.space.layout))
 
     def risk(self, points: Array) -> Array:
         """From 0 to 1: how surely each of `points[count, axes]`, from `Cube.embed`, will fail."""
 
         def estimate() -> Array:
-            past = (dot(_quadratic(points), self.walls.normal.T) - self.walls.start).clip(0)
-            in_cluster = self.trials.failures_near(points) >= self.cluster_size
-            return jnp.where(in_cluster, 1, (past / self.walls.width).max(axis=1).clip(0, 1))
+            unpack = arrays.flattened(_Regions.none(points.shape[1]))[1]
+            _, trials, walls, cluster_size = unpack(jnp.asarray(self.packed))
+            past = (dot(_quadratic(points), walls.normal.T) - walls.start).clip(0)
+            in_cluster = trials.failures_near(points) >= cluster_size
+            return jnp.where(in_cluster, 1, (past / walls.width).max(axis=1).clip(0, 1))
 
-        return lax.cond(self.any, estimate, lambda: jnp.zeros(len(points), jnp.float32))
+        return lax.cond(self.packed[0] > 0, estimate, lambda: jnp.zeros(len(points), jnp.float32))
+
+
+@x64.kernel()
+def _learned(history: History, goal: Any) -> FailureRegions:
+    cube = Cube(history.space)
+    return FailureRegions.of(Observations(cube, history._table, history._size, goal))
+
+
+@functools.lru_cache(16)
+def _no_regions(axes: int) -> FailureRegions:
+    size = sum(map(np.size, jax.tree.leaves(_Regions.none(axes))))
+    return FailureRegions(arrays.aligned((size,), np.float32))
+
+
+def _learn(observations: Observations) -> _Regions:
+    positions, present = observations.latest(observations.ended, _WINDOW)
+    failed = present & observations.failed[positions]
+    points = observations.cube.embed(observations.units(positions))
+    trials = _Trials(points, failed, present & ~failed)
+    lone = (failed & (trials.failures_near(points) < 2)).sum(dtype=jnp.float32)
+    evidence_needed = 2.5 + jnp.minimum(lone, 6)
+
+    def add_wall(unexplained: Array, _: None) -> tuple[Array, _Wall]:
+        return _best_wall(trials._replace(failed=unexplained), evidence_needed)
+
+    walls = lax.scan(add_wall, failed, length=_WALLS)[1]
+    cluster_size = 2 + 16 * lone / present.sum(dtype=jnp.float32)
+    return _Regions(trials.scored.any(), trials, walls, cluster_size)
 
 
 def _quadratic(points: Array) -> Array:

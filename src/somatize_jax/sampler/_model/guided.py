@@ -21,6 +21,7 @@ from somatize_jax.goal import Goals
 from somatize_jax.sampler import base
 from somatize_jax.sampler._model.batches import Running, Taken, propose_batch
 from somatize_jax.sampler._model.cube import Cube
+from somatize_jax.sampler._model.failures import FailureRegions
 from somatize_jax.sampler._model.observations import Observations
 from somatize_jax.sampler.history import Finished, History, as_history
 from somatize_jax.space import Points, Space, scale
@@ -42,6 +43,7 @@ class Context(NamedTuple):
 
     history: History
     state: x64.Pairs | None = None  # of a generational sampler, if the host has worked it out
+    failure_regions: Array | np.ndarray | None = None  # likewise
 
 
 class Request(NamedTuple):
@@ -63,6 +65,7 @@ class Guided(base.Base):
     guided = True
     _min_capacity: ClassVar[int] = 1024  # a smaller history is padded, to save compiling for each
     _evolves: ClassVar[bool] = False  # whether it has a state that follows from every trial
+    _avoids_failures: ClassVar[bool] = True  # whether it reads `FailureRegions`
     goal: Goals
     seed: splitmix.Seed
 
@@ -98,11 +101,14 @@ class Guided(base.Base):
             history = history._with_buffer()
         sampler = self._delegate(history)
         state = sampler._state(history)
-        return history._lend(
-            space,
-            sampler._min_capacity,
-            lambda lent: kernel.on_host(sampler, space, index, Context(lent, state)),
-        )
+
+        def run(lent: History) -> T:
+            regions = None
+            if sampler._avoids_failures:
+                regions = FailureRegions.on_host(lent, self.goal).packed
+            return kernel.on_host(sampler, space, index, Context(lent, state, regions))
+
+        return history._lend(space, sampler._min_capacity, run)
 
     def _draw(self, space: Space, index: Array | np.ndarray, finished: Finished) -> Points:
         history = as_history(finished, space, self._objectives)
@@ -125,6 +131,7 @@ class Guided(base.Base):
         history = context.history
         cube = Cube(space)
         observations = Observations(cube, history._table, history._size, self.goal)
+        observations.failure_regions = context.failure_regions
         propose = self._fit(observations, context.state)
 
         def propose_one(trial: Array, running: Running, *in_batch: Taken) -> Array:

@@ -43,6 +43,7 @@ Offer = Callable[[Rng], tuple[Array, Array]]
 class Local(Guided):
     """Proposes the most promising of a few steps from one of the best trials."""
 
+    _avoids_failures = False
     goal: Goals = scheme.direction(several=True)
     seed: splitmix.Seed = scheme.seed()
 

@@ -42,7 +42,10 @@ class Observations:
             infinitely bad.
         infeasible: The completed trials that are known to be past a bound.
         feasible: The other completed trials.
+        failure_regions: The packed `FailureRegions` of these trials, if the host has them.
     """
+
+    failure_regions: Array | np.ndarray | None = None
 
     def __init__(self, cube: Cube, table: ArrayLike, size: Array | int, goal: Goals) -> None:
         table = jnp.asarray(table)
