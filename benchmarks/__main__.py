@@ -15,6 +15,7 @@ SUITES = [
     "cold",
     "folds",
     "labels",
+    "multi_label",
     "points",
     "spaces",
     "verdicts",

@@ -29,6 +29,8 @@ def held_out(partition, samples):
 def folds():
     for name, expected in VECTORS["held_out"].items():
         yield held_out(Partition.read(name), Samples(23, **VECTORS["samples"])), expected
+    for row in VECTORS["cuts"]:
+        yield held_out(Partition.read(row["name"]), Samples(23, **row["samples"])), row["held_out"]
     for row in VECTORS["shuffle"]:
         found = held_out(Partition.kfold(12, shuffle=row["seed"]), Samples(12))
         yield found, [[sample] for sample in row["order"]]

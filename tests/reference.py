@@ -35,10 +35,56 @@ def stratified(k, seed, classes):
     return held_out
 
 
-def grouped(k, groups, classes=None):
+def repeat_seed(seed, repeat):
+    return word(seed ^ G, repeat) if repeat else seed
+
+
+def rotated(k, seed, held_out):
+    start = 0 if seed is None else word(seed ^ 2 * G % M, 0) % k
+    return [(fold + start) % k for fold in held_out]
+
+
+def binned(bins, values):
+    below = {value: sum(other < value for other in values) for value in values}
+    return [bins * (2 * below[x] + values.count(x)) // (2 * len(values)) for x in values]
+
+
+def multi_label(k, seed, rows):
+    sets, totals = sorted(set(rows)), [sum(column) for column in zip(*rows, strict=True)]
+    held, held_out = [collections.Counter() for _ in range(k)], {}
+    weight = {label: 2**32 // max(total, 1) for label, total in enumerate(totals)}
+    weight["size"] = 2**32 // len(rows)
+
+    def priority(number):
+        rarest = min((t for t, has in zip(totals, sets[number], strict=True) if has), default=2**31)
+        return rarest, 0 if seed is None else word(seed ^ 3 * G % M, number) >> 32, number
+
+    joined = collections.defaultdict(list)
+    for number in 2 * sorted(range(len(sets)), key=priority):
+        members = [sample for sample in shuffled(seed, len(rows)) if rows[sample] == sets[number]]
+        own = ["size", *(label for label, has in enumerate(sets[number]) if has)]
+        size, spare = divmod(len(members), k)
+        for fold in joined[number]:
+            held[fold].subtract(own)
+        costs = [sum(fold[label] * weight[label] for label in own) for fold in held]
+        joined[number] = cheapest = sorted(range(k), key=costs.__getitem__)[:spare]
+        for fold in cheapest:
+            held[fold].update(own)
+        blocks = [fold for fold in range(k) for _ in range(size)]
+        held_out |= zip(members, blocks + cheapest, strict=True)
+    return rotated(k, seed, [held_out[sample] for sample in range(len(rows))])
+
+
+def grouped(k, groups, classes=None, seed=None):
+    """Before `rotated`."""
+
+    def priority(group):
+        factor = 1 if seed is None else 2**30 + 3 * (word(seed, sorted(sizes).index(group)) >> 34)
+        return -sizes[group] * factor, group
+
     everyone, sizes = collections.Counter(classes), collections.Counter(groups)
     held, totals, fold_of = [collections.Counter() for _ in range(k)], [0] * k, {}
-    for group in sorted(sizes, key=lambda group: (-sizes[group], group)):
+    for group in sorted(sizes, key=priority):
         own = collections.Counter(
             c for c, g in zip(classes or (), groups, strict=False) if g == group
         )
@@ -49,9 +95,9 @@ def grouped(k, groups, classes=None):
     return [fold_of[group] for group in groups]
 
 
-def stratified_grouped(k, classes, groups):
+def stratified_grouped(k, classes, groups, seed=None):
     """Each sample's fold after the greedy pass and the repair, or None if the repair gives up."""
-    fold_of = dict(zip(groups, grouped(k, groups, classes), strict=True))
+    fold_of = dict(zip(groups, grouped(k, groups, classes, seed), strict=True))
     sizes = collections.Counter(groups)
     has = {g: {c for c, its in zip(classes, groups, strict=True) if its == g} for g in sizes}
     weight = {(f, c): 1 for f in range(k) for c in sorted(set(classes))}

@@ -59,10 +59,21 @@ def curves(variant):
 
 
 def held_out(partition, samples):
-    folds = np.full(samples.n, -1)
+    folds = np.full((partition.repeats, samples.n), -1)
     for number, (_, test) in enumerate(partition.folds(samples)):
-        folds[test] = number
-    return folds.tolist()
+        folds[number * partition.repeats // partition.n_folds, test] = number
+    return folds.squeeze().tolist()
+
+
+def measured(variant):
+    """A continuous target, and times."""
+    order = np.random.default_rng(variant).permutation(120)
+    return (Samples(120, order % 50 / 7, times=order % 30),)
+
+
+def tagged(variant):
+    sets = np.random.default_rng(variant).permutation(120) ** 2 % 31
+    return (Samples(120, sets[:, None] >> np.arange(5) & 1),)
 
 
 def listed(curves):
@@ -115,6 +126,7 @@ PARTITION = Family(
     held_out,
     lambda arrays: arrays[0].tolist(),
 )
+MEASURED, TAGGED = PARTITION._replace(inputs=measured), PARTITION._replace(inputs=tagged)
 PRUNER = Family(
     Pruner,
     curves,
@@ -175,6 +187,19 @@ ROWS = [
     Row(PARTITION, "stratified-grouped:5", lambda v: Partition.stratified_grouped(5)),
     Row(PARTITION, "timeseries:5", lambda v: Partition.time_series(5, gap=v)),
     Row(PARTITION, "timeseries:5:gap:2", lambda v: Partition.time_series(5, gap=2 + v)),
+    Row(
+        PARTITION,
+        "grouped:5:shuffled:0:first:2:repeated:3",
+        lambda v: Partition.grouped(5, v).first(2).repeated(3),
+    ),
+    Row(PARTITION, "stratified-grouped:5:shuffled:0", lambda v: Partition.stratified_grouped(5, v)),
+    Row(MEASURED, "stratified:5:bins:4", lambda v: Partition.stratified(5, bins=4 + v)),
+    Row(TAGGED, "stratified:4:shuffled:0", lambda v: Partition.stratified(4, shuffle=v)),
+    Row(
+        MEASURED,
+        "timeseries:3:window:7:test:4:first:2",
+        lambda v: Partition.time_series(3, v, 7 + v, 4 + v).first(2),
+    ),
     Row(PRUNER, "percentile:50:min:warmup:0:startup:5", lambda v: Pruner.median(goal(v), v)),
     Row(
         PRUNER,

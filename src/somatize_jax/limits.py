@@ -31,7 +31,7 @@ CONSTRAINTS = 32
 """Bounds on metrics in one search."""
 
 REPEATS = 2**16
-"""Repeats of one trial, and trials that `confirm` runs again."""
+"""Repeats of one trial or of a partition, and trials that `confirm` runs again."""
 
 NOTE_BYTES = 2**20
 """Bytes of JSON in one call of `note`."""

@@ -1,3 +1,4 @@
+import lightgbm
 import numpy as np
 import pytest
 import sklearn
@@ -5,7 +6,7 @@ from scipy import sparse
 from sklearn.datasets import load_wine
 from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import LogisticRegression, Ridge
-from sklearn.model_selection import KFold, cross_val_score, cross_validate
+from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
@@ -35,8 +36,35 @@ def test_groups_are_kept_whole_or_refused(routing):
             Ridge(), X, Y, cv=Partition.grouped(3), return_indices=True, **given
         )["indices"]
         assert not set(GROUPS[sides["train"][0]]) & set(GROUPS[sides["test"][0]])
-        with pytest.raises(PartitionError, match="both sides"):
+        refusal = (TypeError, "not routed") if routing else (PartitionError, "both sides")
+        with pytest.raises(refusal[0], match=refusal[1]):
             cross_validate(Ridge(), X, Y, cv=Partition.kfold(3), **given)
+
+
+def test_with_routing_each_level_of_a_nested_search_gets_only_the_labels_that_it_reads():
+    days = np.arange(len(Y))[::-1] // 4
+    with sklearn.config_context(enable_metadata_routing=True):
+        inner = GridSearchCV(Ridge(), {"alpha": [1, 9]}, cv=Partition.kfold(3, 0).repeated(2))
+        found = cross_validate(
+            inner, X, Y, cv=GroupKFold(3), params={"groups": GROUPS}, return_estimator=True
+        )
+        assert [search.n_splits_ for search in found["estimator"]] == [6] * 3
+        sides = cross_validate(
+            Ridge(), X, Y, cv=Partition.time_series(2), params={"times": days}, return_indices=True
+        )["indices"]
+        assert days[sides["train"][0]].max() < days[sides["test"][0]].min()
+
+
+@pytest.mark.parametrize(
+    "partition", [Partition.kfold(3, 0), Partition.stratified(3, 0, bins=4).first(2)], ids=str
+)
+def test_a_partition_serves_lightgbm_which_passes_one_group_when_there_are_none(partition):
+    settings = {"objective": "regression", "verbose": -1, "num_threads": 1}
+    found, expected = (
+        lightgbm.cv(settings, lightgbm.Dataset(X[:, 1:], X[:, 0]), 2, folds=folds)
+        for folds in (partition, partition.folds(len(X), X[:, 0]))
+    )
+    assert found == expected
 
 
 def test_it_tunes_a_pipeline_and_refits_the_best():

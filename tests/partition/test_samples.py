@@ -3,6 +3,7 @@ import itertools
 import jax.numpy as jnp
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import torch
 
@@ -34,6 +35,8 @@ FORMS = {
     "column": CODES[:, None],
     "nested column": CODES[:, None].tolist(),
     "nothing masked": np.ma.array(CODES, mask=False),
+    "off a grid": np.array([-(2**62), 2**61, 2**62 + 1])[CODES],
+    "polars": pl.Series(WORDS),
     "dates": np.datetime64("2020-01-01") + CODES.astype("m8[D]"),
 }
 
@@ -44,6 +47,11 @@ def test_labels_that_sort_alike_give_the_same_folds(form):
         found = partition.folds(30, classes=FORMS[form], groups=FORMS[form])
         expected = partition.folds(30, classes=CODES, groups=CODES)
         assert [f.test.tolist() for f in found] == [f.test.tolist() for f in expected]
+
+
+def test_a_label_that_is_off_the_grid_of_the_first_thousands_keeps_a_code_of_its_own():
+    times = np.append(np.arange(9000) * 10**6, 1)
+    assert Samples(9001, times=times).times.tolist() == [0, *range(2, 9001), 1]
 
 
 def test_bools_are_two_classes():
@@ -78,8 +86,9 @@ def test_a_missing_label_is_refused_with_its_position(key, labels):
 @pytest.mark.parametrize(
     ("given", "message"),
     [
-        ({"n": 3, "classes": np.eye(3)}, "take the argmax"),
-        ({"n": 3, "classes": [0.1, 0.5, 0.7]}, "Bin them"),
+        ({"n": 3, "classes": np.eye(3) / 2}, "column 0 of classes is continuous.* argmax"),
+        ({"n": 3, "groups": np.eye(3)}, "one label for each sample"),
+        ({"n": 2, "classes": [["a", 1], ["b", None]]}, "no value at position 1"),
         ({"n": 4, "groups": [0, 1, 2]}, "4 samples but 3 groups"),
         ({"n": 4, "groups": range(10**12)}, "4 samples but 1000000000000 groups"),
         ({"n": range(10**12)}, r"Pass len\(x\)"),

@@ -32,6 +32,8 @@ def held(folds):
 def test_folds_match_the_vectors(vectors):
     for name, expected in vectors["held_out"].items():
         assert held(Partition.read(name).folds(23, **vectors["samples"])) == expected
+    for row in vectors["cuts"]:
+        assert held(Partition.read(row["name"]).folds(23, **row["samples"])) == row["held_out"]
     for row in vectors["shuffle"]:
         assert held(Partition.kfold(12, shuffle=row["seed"]).folds(12)) == [
             [i] for i in row["order"]
@@ -48,6 +50,12 @@ def test_folds_follow_their_rules_on_random_samples(seed):
         Partition.stratified(k, seed): reference.stratified(k, seed, classes),
         Partition.grouped(k): reference.grouped(k, groups),
         Partition.stratified_grouped(k): reference.stratified_grouped(k, classes, groups),
+        Partition.grouped(k, seed): reference.rotated(
+            k, seed, reference.grouped(k, groups, None, seed)
+        ),
+        Partition.stratified_grouped(k, seed): reference.rotated(
+            k, seed, reference.stratified_grouped(k, classes, groups, seed)
+        ),
     }
     for partition, held_out in expected.items():
         assert held(partition.folds(samples)) == [
@@ -115,6 +123,16 @@ def test_a_group_is_never_on_both_sides(partition):
     n, classes, groups = labelled(4)
     for train, test in partition.folds(n, classes, groups):
         assert not set(groups[train]) & set(groups[test])
+
+
+@pytest.mark.parametrize("make", [Partition.grouped, Partition.stratified_grouped])
+def test_shuffled_groups_of_distinct_sizes_vary_and_stay_even(make):
+    groups = np.repeat(range(30), range(10, 40))
+    samples = Samples(len(groups), np.arange(len(groups)) % 2, groups)
+    cuts = [make(4, shuffle=seed).folds(samples) for seed in range(12)]
+    assert len({frozenset(map(tuple, held(folds))) for folds in cuts}) == 12
+    assert max(np.ptp(list(map(len, held(folds)))) for folds in cuts) < 39  # the largest group
+    assert 0 < sum(29 in groups[folds[0].test] for folds in cuts) < 8
 
 
 def test_the_heaviest_groups_are_placed_first():
@@ -215,6 +233,24 @@ TRIANGLE = Samples(6, list("abbcca"), [0, 0, 1, 1, 2, 2])
             "at least 5 samples, and there are 4",
         ),
         (Partition.time_series(4), Samples(4), Fault.TOO_FEW_SAMPLES, "at least 5 samples"),
+        (
+            Partition.time_series(3),
+            Samples(9, times=[0, 1, 2] * 3),
+            Fault.TOO_FEW_SAMPLES,
+            "at least 4 distinct times, and there are 3",
+        ),
+        (
+            Partition.time_series(3, test_size=2**30),
+            Samples(10),
+            Fault.TEST_SIZE_TOO_LARGE,
+            "Use test_size <= 3",
+        ),
+        (
+            Partition.stratified(2, 0).repeated(2),
+            Samples(5, [("a", 1)] * 4 + [("b", 2)]),
+            Fault.SMALL_CLASS,
+            r"class \('b', 2\) has 1 samples",
+        ),
         (Partition.time_series(2, 4), Samples(10), Fault.GAP_TOO_WIDE, "gap of 4 .* gap <= 3"),
         (
             Partition.stratified(5),

@@ -1,8 +1,9 @@
 """How to cut the data for cross-validation.
 
 `family.Partition` names the schemes, one to a file. Each is a `base.Base`, which turns the
-scheme's one kernel into `folds`, `assign` and `masks`. `samples` reads the labels that go in,
-`fold` is what comes out, and `fault` says why a cut cannot be made.
+scheme's one kernel into `folds`, `assign` and `masks`. `samples` is what goes in, as read by
+`labels`, `targets` and `times`. `fold` is what comes out, and `fault` says why a cut cannot be
+made.
 """
 
 from somatize_jax.partition.base import Base

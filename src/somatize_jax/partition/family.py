@@ -14,7 +14,8 @@ class Partition(scheme.Family):
     """How to cut the data into folds for cross-validation.
 
     Each constructor gives a frozen pytree with the methods `folds`, `assign`, `masks` and `fault`,
-    which also serves as a scikit-learn `cv=`.
+    which also serves as a scikit-learn `cv=`. Its `repeated` gives more shuffles, and its `first`
+    a hold-out.
 
     Examples:
         >>> for train, test in Partition.stratified(2).folds(6, classes=list("aabbbb")):
@@ -47,52 +48,58 @@ class Partition(scheme.Family):
         return KFold(k, shuffle)
 
     @staticmethod
-    def stratified(k: int, shuffle: Seed | None = None) -> Stratified:
+    def stratified(k: int, shuffle: Seed | None = None, bins: int | None = None) -> Stratified:
         """Cut each class into `k` blocks, so that every fold keeps every class's share.
 
         See Kohavi, "A study of cross-validation and bootstrap for accuracy estimation and model
-        selection" (1995).
+        selection" (1995). With a multi-label matrix each label keeps its share, as nearly as can
+        be: see Sechidis et al., "On the Stratification of Multi-Label Data" (2011).
 
         Args:
-            k: The number of folds, at least 2. Each class needs that many samples.
+            k: The number of folds, at least 2. Each class needs that many samples, but a bin or
+                one of a matrix's labels may have fewer.
             shuffle: A seed to shuffle the samples by, or None to keep their order.
+            bins: For a continuous target: how many classes of about equal size to make of it, by
+                rank. Equal values share a bin.
 
         Returns:
             The partition, which needs `classes`.
 
         Raises:
-            PartitionError: If `k` is not a whole number of at least 2.
+            PartitionError: If `k` or `bins` is not a whole number of at least 2.
             SeedError: If `shuffle` is not a seed.
 
         Examples:
             >>> [test.tolist() for _, test in Partition.stratified(2).folds(4, list("aabb"))]
             [[0, 2], [1, 3]]
         """
-        return Stratified(k, shuffle)
+        return Stratified(k, shuffle, bins=bins)
 
     @staticmethod
-    def grouped(k: int) -> Grouped:
+    def grouped(k: int, shuffle: Seed | None = None) -> Grouped:
         """Keep each group whole: the largest go first, each to the fold that is smallest so far.
 
         This is the rule of Graham, "Bounds on multiprocessing timing anomalies" (1969).
 
         Args:
             k: The number of folds, at least 2. There must be that many groups.
+            shuffle: A seed that varies which groups go together, and keeps the folds nearly even.
 
         Returns:
             The partition, which needs `groups`.
 
         Raises:
             PartitionError: If `k` is not a whole number of at least 2.
+            SeedError: If `shuffle` is not a seed.
 
         Examples:
             >>> [test.tolist() for _, test in Partition.grouped(2).folds(5, groups=list("abbbc"))]
             [[1, 2, 3], [0, 4]]
         """
-        return Grouped(k)
+        return Grouped(k, shuffle)
 
     @staticmethod
-    def stratified_grouped(k: int) -> StratifiedGrouped:
+    def stratified_grouped(k: int, shuffle: Seed | None = None) -> StratifiedGrouped:
         """Keep each group whole, with every class in every fold and as even as that allows.
 
         Groups are placed greedily. If a fold then lacks a class, groups are moved by the search
@@ -100,12 +107,14 @@ class Partition(scheme.Family):
 
         Args:
             k: The number of folds, at least 2. Each class must lie in that many groups.
+            shuffle: A seed that varies which groups go together, and keeps the folds nearly even.
 
         Returns:
             The partition, which needs `classes` and `groups`.
 
         Raises:
             PartitionError: If `k` is not a whole number of at least 2.
+            SeedError: If `shuffle` is not a seed.
 
         Examples:
             >>> classes, groups = list("xxyyxy"), [1, 2, 3, 4, 5, 5]
@@ -113,24 +122,29 @@ class Partition(scheme.Family):
             >>> [test.tolist() for _, test in folds]
             [[3, 4, 5], [0, 1, 2]]
         """
-        return StratifiedGrouped(k)
+        return StratifiedGrouped(k, shuffle)
 
     @staticmethod
-    def time_series(k: int, gap: int = 0) -> TimeSeries:
+    def time_series(
+        k: int, gap: int = 0, window: int | None = None, test_size: int | None = None
+    ) -> TimeSeries:
         """Train on the past, and hold out the block that follows it.
 
-        The samples must be in order of time. See Tashman, "Out-of-sample tests of forecasting
-        accuracy: an analysis and review" (2000).
+        The samples must be in order of time, unless `times` are given with them. Then `gap`,
+        `window` and `test_size` count distinct times, and not samples. See Tashman, "Out-of-sample
+        tests of forecasting accuracy: an analysis and review" (2000).
 
         Args:
-            k: The number of folds, at least 1. The samples are cut into `k + 1` blocks.
+            k: The number of folds, at least 1.
             gap: How many samples to drop from the end of each training set.
+            window: The most samples to train on, which are the latest. None is all the past.
+            test_size: How many samples each fold holds out. None is one part in `k + 1`.
 
         Returns:
             The partition.
 
         Raises:
-            PartitionError: If `k` is less than 1, or `gap` is negative.
+            PartitionError: If `gap` is negative, or another argument is less than 1.
 
         Examples:
             >>> for train, test in Partition.time_series(2, gap=1).folds(9):
@@ -138,7 +152,7 @@ class Partition(scheme.Family):
             [0 1] [3 4 5]
             [0 1 2 3 4] [6 7 8]
         """
-        return TimeSeries(k, gap)
+        return TimeSeries(k, gap, window, test_size)
 
     @staticmethod
     def read(name: str) -> Base:

@@ -14,12 +14,13 @@ class Fault(enum.IntEnum):
 
     Attributes:
         NONE: The cut can be made.
-        TOO_FEW_SAMPLES: There are not enough samples for `k` folds.
+        TOO_FEW_SAMPLES: There are not enough samples, or distinct times, for `k` folds.
         SMALL_CLASS: A class has fewer than `k` samples.
         TOO_FEW_GROUPS: There are fewer than `k` groups.
         CLASS_IN_FEW_GROUPS: A class lies in fewer than `k` groups.
         GAP_TOO_WIDE: The gap leaves the first fold nothing to train on.
         FOLD_LACKS_CLASS: No placing of whole groups was found with every class in every fold.
+        TEST_SIZE_TOO_LARGE: The test sets leave the first fold nothing to train on.
 
     Examples:
         >>> from somatize_jax import Partition
@@ -34,6 +35,7 @@ class Fault(enum.IntEnum):
     CLASS_IN_FEW_GROUPS = 4
     GAP_TOO_WIDE = 5
     FOLD_LACKS_CLASS = 6
+    TEST_SIZE_TOO_LARGE = 7
 
 
 class Requirement(NamedTuple):
@@ -46,7 +48,7 @@ class Requirement(NamedTuple):
 
 
 _MESSAGES = {
-    Fault.TOO_FEW_SAMPLES: "{k} folds need at least {needs} samples, and there are {has}. "
+    Fault.TOO_FEW_SAMPLES: "{k} folds need at least {needs} {units}, and there are {has}. "
     "Use fewer folds.",
     Fault.SMALL_CLASS: "class {name} has {has} samples, fewer than the {k} folds. "
     "{fewer}merge rare classes.",
@@ -54,21 +56,24 @@ _MESSAGES = {
     "{fewer}use finer groups.",
     Fault.CLASS_IN_FEW_GROUPS: "class {name} lies in {has} groups, fewer than the {k} folds. "
     "{fewer}merge rare classes.",
-    Fault.GAP_TOO_WIDE: "a gap of {needs} leaves nothing of the {first} samples before the "
+    Fault.GAP_TOO_WIDE: "a gap of {needs} leaves nothing of the {first} {units} before the "
     "first of the {k} test sets. Use gap <= {has}, or fewer folds.",
     Fault.FOLD_LACKS_CLASS: "no cut of whole groups was found with every class in each of the {k} "
     "folds: the last one tried has class {name} in {has} of them. Use fewer folds or finer groups, "
     "or merge rare classes.",
+    Fault.TEST_SIZE_TOO_LARGE: "{k} test sets of {needs} {units} leave nothing to train on. "
+    "Use test_size <= {has}, or fewer folds.",
 }
 
 
-def enforce(requirement: Requirement, k: int, samples: Samples) -> None:
-    """On the host: raise a `PartitionError` if `requirement` is not met."""
+def enforce(requirement: Requirement, k: int, samples: Samples, units: str = "samples") -> None:
+    """On the host: raise a `PartitionError` if `requirement`, counted in `units`, is not met."""
     fault, has, needs, class_code = requirement
     if has < needs:
         raise PartitionError(
             _MESSAGES[Fault(fault)].format(
                 k=k,
+                units=units,
                 has=has,
                 needs=needs,
                 name=samples._class_name(int(class_code)),

@@ -15,11 +15,11 @@ from somatize_jax._random import permutation
 from somatize_jax.partition.samples import PaddedSamples
 
 
-def places(shuffle: splitmix.Seed | None, samples: PaddedSamples) -> Array:
+def places(shuffle: Array | None, samples: PaddedSamples) -> Array:
     """Each sample's place in the line."""
     if shuffle is None:
         return samples.position
-    return permutation.places(splitmix.state(shuffle), samples.n, samples.capacity.samples)
+    return permutation.places(shuffle, samples.n, samples.capacity.samples)
 
 
 def block(place: Array, members: Array, first: Array | int, k: int) -> Array:
@@ -46,8 +46,16 @@ def block(place: Array, members: Array, first: Array | int, k: int) -> Array:
     return run_block + (((place - run_place).astype(jnp.float64) + 0.5) / length).astype(jnp.int32)
 
 
+def rotated(folds: Array, k: int, shuffle: Array | None) -> Array:
+    """Folds whose numbers start at random, since the first to be placed always goes to fold 0."""
+    if shuffle is None:
+        return folds
+    start = splitmix.output(splitmix.stream(shuffle, 2), 0) % jnp.uint64(k)
+    return ((folds + start.astype(jnp.int64)) % k).astype(jnp.int32)
+
+
 def place_groups(
-    contents: Array, k: int, choose: Callable[[Array, Array], Array]
+    contents: Array, k: int, choose: Callable[[Array, Array], Array], shuffle: Array | None
 ) -> tuple[Array, Array]:
     """Place the groups from the largest down, each in the fold that `choose` names.
 
@@ -55,13 +63,19 @@ def place_groups(
         contents: `[groups, classes]`: how many samples of each class each group has.
         k: The number of folds.
         choose: Takes what the folds hold so far, `[k, classes]`, and one row of `contents`.
+        shuffle: If given, each size is first multiplied by a random factor from 1 to 4. So the
+            order changes, and the small groups that even the folds out still come last.
 
     Returns:
         Each group's fold, and what the folds hold in the end.
     """
     group = jnp.arange(len(contents), dtype=jnp.int64)
     sizes = contents.sum(axis=1, dtype=jnp.int64)
-    order = lax.sort(-sizes << 32 | group).astype(jnp.int32)  # the low half is the group
+    if shuffle is None:
+        order = lax.sort(-sizes << 32 | group).astype(jnp.int32)  # the low half is the group
+    else:
+        factors = 2**30 + 3 * (splitmix.output(shuffle, group) >> 34).astype(jnp.int64)
+        order = lax.sort((-sizes * factors, group.astype(jnp.int32)), num_keys=2)[1]
 
     def place(held: Array, content: Array) -> tuple[Array, Array]:
         fold = choose(held, content)

@@ -4,51 +4,66 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from somatize_jax import scheme, splitmix
+from somatize_jax import scheme
 from somatize_jax._jax import arrays, runtime
 from somatize_jax._random import permutation
-from somatize_jax.partition import placing
-from somatize_jax.partition.base import Base
+from somatize_jax.errors import SamplesError
+from somatize_jax.partition import multi_label, placing
+from somatize_jax.partition.base import Cut
 from somatize_jax.partition.fault import Fault, Requirement
 from somatize_jax.partition.samples import PaddedSamples
+from somatize_jax.partition.shuffled import FOLDS, Shuffled
+from somatize_jax.partition.targets import Form
 
 
-@scheme.scheme("stratified:{k}[:shuffled:{shuffle}]")
-class Stratified(Base):
+@scheme.scheme("stratified:{k}[:shuffled:{shuffle}][:bins:{bins}]" + FOLDS)
+class Stratified(Shuffled):
     """Keeps each class's share in every fold.
 
     Each class's remainder starts at the fold where the last one's ended, so the folds' sizes
-    differ by at most one.
-
-    Args:
-        k: The number of folds.
-        shuffle: A seed to shuffle the samples by, or None to keep their order.
-
-    Examples:
-        >>> str(Stratified(5))
-        'stratified:5'
+    differ by at most one. `Partition.stratified` makes one, and explains its fields.
     """
 
-    _labels_needed = ("classes",)
-    k: int = scheme.count(2, static=True)
-    shuffle: splitmix.Seed | None = scheme.seed(default=None)
+    _labels_needed = _labels_read = ("classes",)
+    bins: int | None = scheme.count(2, default=None)
 
-    def _cut(self, samples: PaddedSamples) -> tuple[Array, list[Requirement]]:
-        place = placing.places(self.shuffle, samples)
-        line = arrays.put(samples.classes, place, samples.classes)  # the class at each place
+    def _cut(self, samples: PaddedSamples, shuffle: Array | None) -> Cut:
+        classes = samples.classes if self.bins is None else _binned(samples, self.bins)
+        place = placing.places(shuffle, samples)
+        line = arrays.put(classes, place, classes)  # the class at each place
         zeros = jnp.zeros(samples.capacity.classes, jnp.int32)
         rank, members = runtime.by_platform(line, zeros, cpu=_rank_by_loop, default=_rank_by_sort)
+        rank = arrays.look_up(rank, place)
         # The padding is at the end of the line, and was counted as class 0.
         members -= jnp.where(jnp.arange(len(zeros)) == 0, len(line) - samples.n, 0)
+        if samples.label_sets is not None:
+            return multi_label.folds(samples, rank, members, self.k, shuffle), []
         first = (jnp.cumsum(members, dtype=jnp.int32) - members) % self.k
         fold = placing.block(
-            arrays.look_up(rank, place),
-            arrays.look_up(members, samples.classes),
-            arrays.look_up(first, samples.classes),
-            self.k,
+            rank, arrays.look_up(members, classes), arrays.look_up(first, classes), self.k
         )
+        if self.bins is not None:  # no metric needs every bin in every fold
+            return fold, []
         smallest, size = samples.fewest(members)
         return fold, [Requirement(Fault.SMALL_CLASS, size, self.k, smallest)]
+
+    def _check_form(self, form: Form | None) -> None:
+        if self.bins is None:
+            super()._check_form(form)
+        elif form and form not in (Form.WHOLE, Form.CONTINUOUS):
+            raise SamplesError(
+                f"bins= ranks one column of numbers, and these classes are {form.value}. "
+                "Leave bins out."
+            )
+
+
+def _binned(samples: PaddedSamples, bins: int | Array) -> Array:
+    """Each sample's bin, by the middle rank of its value. Bins that stay empty get no number."""
+    counts = samples.bincount(samples.classes, samples.capacity.classes)
+    twice_the_rank = 2 * jnp.cumsum(counts, dtype=jnp.int32).astype(jnp.int64) - counts
+    of_value = lax.div(twice_the_rank * bins, 2 * samples.n.astype(jnp.int64))
+    opens_a_bin = jnp.diff(of_value, prepend=of_value[0]) > 0
+    return arrays.look_up(jnp.cumsum(opens_a_bin, dtype=jnp.int32), samples.classes)
 
 
 @jax.custom_batching.sequential_vmap

@@ -13,42 +13,29 @@ from somatize_jax import limits, scheme
 from somatize_jax._jax import arrays
 from somatize_jax.errors import PartitionError
 from somatize_jax.partition import placing
-from somatize_jax.partition.base import Base
+from somatize_jax.partition.base import Cut
 from somatize_jax.partition.fault import Fault, Requirement
+from somatize_jax.partition.multi_label import MAX_TABLE
 from somatize_jax.partition.samples import PaddedSamples
+from somatize_jax.partition.shuffled import FOLDS, Shuffled
 
-_MAX_TABLE = 2**30  # groups times classes
 _CANDIDATES = 64  # groups that one move of the repair chooses between
 _PATIENCE = 2000  # moves without progress, after which the repair gives up
 
 
-@scheme.scheme("stratified-grouped:{k}")
-class StratifiedGrouped(Base):
+@scheme.scheme("stratified-grouped:{k}[:shuffled:{shuffle}]" + FOLDS)
+class StratifiedGrouped(Shuffled):
     """Never splits a group, and has every class in every fold.
 
     Each group goes to the fold that has least of its classes. The best balance is a bin packing,
-    so this is greedy and approximate.
-
-    Args:
-        k: The number of folds.
-
-    Examples:
-        >>> str(StratifiedGrouped(5))
-        'stratified-grouped:5'
+    so this is greedy and approximate. `Partition.stratified_grouped` makes one, and explains its
+    fields.
     """
 
-    _labels_needed = ("classes", "groups")
-    k: int = scheme.count(2, static=True)
+    _labels_needed = _labels_read = ("classes", "groups")
 
-    def _cut(self, samples: PaddedSamples) -> tuple[Array, list[Requirement]]:
-        _, classes, groups = samples.capacity
-        if groups * classes > _MAX_TABLE:
-            raise PartitionError(
-                f"a table for {groups:,} groups by {classes:,} classes has more than "
-                f"{_MAX_TABLE:,} entries. Merge classes, or use Partition.grouped."
-            )
-        contents = samples.bincount(samples.groups * classes + samples.classes, groups * classes)
-        contents = contents.reshape(groups, classes)
+    def _cut(self, samples: PaddedSamples, shuffle: Array | None) -> Cut:
+        contents = _contents(samples)
         rarity = 2**32 // jnp.maximum(contents.sum(axis=0, dtype=jnp.int64), 1)
 
         def choose(held: Array, content: Array) -> Array:
@@ -56,16 +43,40 @@ class StratifiedGrouped(Base):
             sizes = held.sum(axis=1, dtype=jnp.int32)
             return arrays.first_lowest(jnp.where(overlap == overlap.min(), sizes, limits.SAMPLES))
 
-        folds, held = placing.place_groups(contents, self.k, choose)
-        rarest, its_groups = samples.fewest((contents > 0).sum(axis=0))
-        # A class in fewer than k groups is beyond repair, so then none is asked for.
-        folds, held = _repair(contents, folds, held, samples.is_class & (its_groups >= self.k))
-        lacking, its_folds = samples.fewest((held > 0).sum(axis=0))
-        return arrays.look_up(folds, samples.groups), [
-            Requirement(Fault.TOO_FEW_GROUPS, samples.n_groups, self.k),
-            Requirement(Fault.CLASS_IN_FEW_GROUPS, its_groups, self.k, rarest),
-            Requirement(Fault.FOLD_LACKS_CLASS, its_folds, self.k, lacking),
-        ]
+        greedy, held = placing.place_groups(contents, self.k, choose, shuffle)
+        spread = (contents > 0).sum(axis=0)  # over how many groups
+        requirements = [Requirement(Fault.TOO_FEW_GROUPS, samples.n_groups, self.k)]
+        if samples.label_sets is not None:  # where rare labels are usual, and no fault
+            folds, held = _repair(contents, greedy, held, spread >= self.k)
+            folds = jnp.where(((held > 0) | (spread < self.k)).all(), folds, greedy)
+        else:
+            rarest, its_groups = samples.fewest(spread)
+            # A class in fewer than k groups is beyond repair, so then none is asked for.
+            folds, held = _repair(contents, greedy, held, samples.is_class & (its_groups >= self.k))
+            lacking, its_folds = samples.fewest((held > 0).sum(axis=0))
+            requirements += [
+                Requirement(Fault.CLASS_IN_FEW_GROUPS, its_groups, self.k, rarest),
+                Requirement(Fault.FOLD_LACKS_CLASS, its_folds, self.k, lacking),
+            ]
+        return arrays.look_up(placing.rotated(folds, self.k, shuffle), samples.groups), requirements
+
+
+def _contents(samples: PaddedSamples) -> Array:
+    """`[groups, classes]`: each group's counts. Of a multi-label matrix, having none is a class."""
+    (_, classes, groups), sets = samples.capacity, samples.label_sets
+    if sets is not None:
+        sets = jnp.column_stack([sets, ~sets.any(axis=1)])
+        classes = sets.shape[1]
+    if groups * classes > MAX_TABLE:
+        raise PartitionError(
+            f"a table for {groups:,} groups by {classes:,} classes has more than "
+            f"{MAX_TABLE:,} entries. Merge classes, or use Partition.grouped."
+        )
+    if sets is None:
+        cells = samples.groups * classes + samples.classes
+        return samples.bincount(cells, groups * classes).reshape(groups, classes)
+    has = sets[samples.classes] & (samples.position < samples.n)[:, None]
+    return jnp.zeros((groups, classes), jnp.int32).at[samples.groups].add(has.astype(jnp.int32))
 
 
 class _Search(NamedTuple):

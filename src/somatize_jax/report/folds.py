@@ -15,6 +15,7 @@ def plot_folds(
     n: int,
     classes: ArrayLike | None = None,
     groups: ArrayLike | None = None,
+    times: ArrayLike | None = None,
 ) -> Figure:
     """Plot a row for each fold, showing which samples train, are held out, or sit out.
 
@@ -25,6 +26,7 @@ def plot_folds(
         n: The number of samples.
         classes: Each sample's class, if the partition needs that.
         groups: Each sample's group, if the partition needs that.
+        times: Each sample's time, for a time series.
 
     Returns:
         A plotly figure.
@@ -37,7 +39,7 @@ def plot_folds(
         >>> plot_folds(Partition.time_series(5, gap=4), 100).layout.title.text
         'timeseries:5:gap:4'
     """
-    folds = partition.folds(n, classes, groups)
+    folds = partition.folds(n, classes, groups, times)
     at, rows = thinned(np.arange(n), _SAMPLES), thinned(np.arange(len(folds)), _FOLDS).tolist()
     roles = np.zeros((len(rows), n), np.int8)
     for role, fold in zip(roles, map(folds.__getitem__, rows), strict=True):
