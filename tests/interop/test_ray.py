@@ -1,6 +1,13 @@
 import json
+import sys
+import threading
+import types
+from concurrent.futures import ThreadPoolExecutor
+from unittest import mock
 
 import pytest
+
+from somatize_jax import RayExecutor, Space, Study
 
 ON_RAY = """
 import json, os, pathlib, signal, sys, threading, time, ray
@@ -59,3 +66,20 @@ def test_trials_run_on_a_local_ray_survive_a_killed_worker_and_are_cancelled_by_
     printed = python("-c", ON_RAY, tmp_path, **offline).stdout.splitlines()[-1]
     assert json.loads(printed) == [["completed", True, [1]]] * 18
     assert '"trial":3,"died":true' in (tmp_path / "journal.jsonl").read_text()
+
+
+def test_the_executor_follows_a_cluster_that_grows_while_its_first_trial_waits(monkeypatch):
+    cluster, together, threads = {}, threading.Barrier(4, timeout=60), ThreadPoolExecutor(8)
+
+    def start(*call):
+        cluster.update(CPU=64, GPU=2)  # as an autoscaler does, once a task has come
+        task = threads.submit(lambda: call[0](*call[1]))
+        return types.SimpleNamespace(future=lambda: task)
+
+    ray = mock.Mock(cluster_resources=mock.Mock(side_effect=[{}, {}, *[cluster] * 9999]))
+    ray.remote.return_value.return_value.remote = start
+    monkeypatch.setitem(sys.modules, "ray", ray)
+    study = Study(Space().real("x", 0, 1), objectives="min", n_trials=4, strategy="random")
+    with threads:
+        study.optimize(lambda _: together.wait(), executor=RayExecutor(1, 0.5), progress=False)
+    assert study.counts() == {"completed": 4}

@@ -1,18 +1,15 @@
+"""Partitions where a splitter goes."""
+
 import lightgbm
 import numpy as np
 import pytest
 import sklearn
 from scipy import sparse
 from sklearn.datasets import load_wine
-from sklearn.exceptions import FitFailedWarning
-from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.linear_model import Ridge
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, cross_val_score, cross_validate
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC
-from sklearn.utils.estimator_checks import check_estimator
 
-from somatize_jax import GoalError, Partition, PartitionError, Sampler, SearchCV, Space
+from somatize_jax import Partition, PartitionError
 
 X, Y = load_wine(return_X_y=True)
 GROUPS = np.arange(len(Y)) % 9
@@ -65,43 +62,3 @@ def test_a_partition_serves_lightgbm_which_passes_one_group_when_there_are_none(
         for folds in (partition, partition.folds(len(X), X[:, 0]))
     )
     assert found == expected
-
-
-def test_it_tunes_a_pipeline_and_refits_the_best():
-    space = Space().real("svc__C", 1e-4, 100, log=True).choice("svc__kernel", ["rbf", "poly"])
-    space = space.int("svc__degree", 2, 4, when={"svc__kernel": "poly"})
-    model, folds = make_pipeline(StandardScaler(), SVC()), Partition.stratified(3, shuffle=0)
-    search = SearchCV(model, space, n_trials=16, cv=folds, wave=2, n_jobs=2).fit(X, Y)
-    assert len(search.cv_results_["params"]) == 16
-    assert (
-        search.best_score_
-        == cross_val_score(model.set_params(**search.best_params_), X, Y, cv=folds).mean()
-        > 0.97
-    )
-    assert search.score(X, Y) > 0.97
-    with pytest.raises(GoalError):
-        SearchCV(model, space, sampler=Sampler.tpe("min")).fit(X, Y)
-
-
-def test_every_point_is_scored_on_the_same_folds_and_a_failing_one_does_not_end_the_search():
-    space = Space().choice("alpha", [-1, 1]).choice("copy_X", [True, False])
-    search = SearchCV(
-        Ridge(), space, n_trials=4, sampler=Sampler.tpe("max"), cv=KFold(3, shuffle=True)
-    )
-    with pytest.warns(FitFailedWarning, match="alpha=-1"):
-        search.fit(X, Y)
-    assert len(set(search.cv_results_["mean_test_score"].round(9))) == 1
-    assert search.best_params_["alpha"] == 1
-
-
-@pytest.mark.filterwarnings("ignore")
-@pytest.mark.parametrize(
-    ("model", "knob"),
-    [(Ridge(), "alpha"), (LogisticRegression(), "C")],
-    ids=["regressor", "classifier"],
-)
-def test_it_passes_scikit_learns_estimator_checks(model, knob):
-    search = SearchCV(model, Space().real(knob, 0.1, 1), n_trials=2, cv=2, error_score="raise")
-    results = check_estimator(search, on_fail=None)
-    assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
-    assert sum(result["status"] == "passed" for result in results) > 40

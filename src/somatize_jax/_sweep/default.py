@@ -23,6 +23,7 @@ from somatize_jax.sampler import base
 from somatize_jax.sampler._model.cube import Cube
 from somatize_jax.sampler._model.guided import Context
 from somatize_jax.sampler._model.local import Local
+from somatize_jax.sampler.grid import count_points, whole_grid
 from somatize_jax.sampler.history import HASH, VALUES, History, hash_points
 from somatize_jax.space import Space, allowed
 from somatize_jax.space.knob import Knob
@@ -88,11 +89,8 @@ class DefaultSampler(samplers.Base):
         if n_trials is not None:
             n_trials = checks.whole(n_trials, "n_trials", SweepError, 1, limits.TRIALS)
         self._space, self._groups, self._local = space, groups, Local(goal, seed)
-        levels = max(map(_levels, space.knobs))
-        most = min(n_trials or limits.TRIALS, limits.GRID_STEPS)
-        self._grid = samplers.Grid(int(min(levels, most + 1, limits.GRID_STEPS)), seed)
-        countable = levels <= most and self._grid._can_check(space)
-        self._points = self._grid.total(space) if countable else math.inf
+        most = n_trials or limits.TRIALS
+        self._grid, self._points = whole_grid(space, most, seed), count_points(space, most)
         if n_trials is None and self._points > limits.TRIALS:
             raise SweepError("the space has too many points to try them all, so give n_trials.")
         self.n_trials = int(min(n_trials or math.inf, self._points))
@@ -222,13 +220,6 @@ def _first_points(sobol: samplers.Sobol, space: Space, index: Array | np.ndarray
 def _wide_wave(n_trials: int) -> int:
     """A power of two by which a longer sweep has both wider waves and more of them."""
     return 2 ** round(math.log2(n_trials**0.75 / 3))
-
-
-def _levels(knob: Knob) -> float:
-    """How many values a knob has."""
-    if knob.low == knob.high:
-        return 1
-    return round((knob.high - knob.low) / knob.step) + 1 if knob.slot.discrete else math.inf
 
 
 def _keys(numbers: np.ndarray) -> np.ndarray:

@@ -72,7 +72,12 @@ def of_source(plan: Plan) -> str:
     """A digest of the user's functions, and of all the code and values that they can reach."""
     training, inputs = plan.training, plan.inputs
     functions = [training.init, training.step, training.evaluate, inputs.data.leaves]
-    return _digest(_describe(functions, values=True))
+    return of_objects([*functions, *(slot.objects for slot in plan.space.layout)])
+
+
+def of_objects(objects: list[Any]) -> str:
+    """A digest of some values, and of all the user's code and values that they can reach."""
+    return _digest(_describe(objects, values=True))
 
 
 def of_arrays(values: Iterable[Any], leaves: Iterable[object]) -> str:

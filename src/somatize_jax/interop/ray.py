@@ -13,6 +13,9 @@ T = TypeVar("T")
 class RayExecutor(futures.Executor):
     """An executor that gives each trial its own CPUs and GPUs on the current Ray cluster.
 
+    It fills the cluster as that grows, and keeps one more trial waiting, which tells an autoscaler
+    that there is work. To cap it, give `optimize` its `workers=`.
+
     A trial whose worker dies is handed back to its study, which runs it again. On Ctrl-C the
     running tasks are killed, so that none goes on writing in its `trial.dir`.
 
@@ -30,15 +33,21 @@ class RayExecutor(futures.Executor):
         >>> study.optimize(objective, executor=RayExecutor(num_gpus=1))  # doctest: +SKIP
     """
 
-    def __init__(self, num_cpus: float = 1, num_gpus: float = 0, **options: object) -> None:
+    def __init__(self, num_cpus: float = 1, num_gpus: float = 0, **options: Any) -> None:
         ray = need("ray", "ray")
         if not ray.is_initialized():
             raise StudyError("Ray is not running. Call ray.init() first.")
-        wanted, cluster = {"CPU": num_cpus, "GPU": num_gpus}, ray.cluster_resources()
-        fits = [int(cluster.get(kind, 0) / amount) for kind, amount in wanted.items() if amount]
-        self._max_workers = max(1, min(fits, default=1))  # a cluster that has none may yet grow
+        wanted = {"CPU": num_cpus, "GPU": num_gpus, "memory": options.get("memory")}
+        self._wanted = {kind: x for kind, x in (wanted | options.get("resources", {})).items() if x}
         remote = ray.remote(num_cpus=num_cpus, num_gpus=num_gpus, max_retries=0, **options)
         self._remote = remote(_call)
+
+    @property
+    def _max_workers(self) -> int:
+        """As many as fit now, and one more, since an autoscaler grows only while a task waits."""
+        cluster = need("ray", "ray").cluster_resources()
+        fits = [int(cluster.get(kind, 0) / amount) for kind, amount in self._wanted.items()]
+        return min(fits, default=0) + 1
 
     def submit(self, fn: Callable[..., T], /, *args: object, **kwargs: object) -> futures.Future[T]:
         """Start a Ray task.

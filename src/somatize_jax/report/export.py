@@ -61,7 +61,7 @@ def _params(table: TrialTable, rows: Rows) -> dict[str, np.ndarray]:
     foreign = np.flatnonzero(table.points.foreign(rows))
     if not len(foreign):
         return found
-    points = list(map(table.point, rows[foreign].tolist()))
+    points = [table.point(row).named for row in rows[foreign].tolist()]
     for name in dict.fromkeys([*found, *(name for point in points for name in point)]):
         column = found.get(name, np.full(len(rows), None)).astype(object)
         column[foreign] = _objects(point.get(name) for point in points)

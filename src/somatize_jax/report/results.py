@@ -291,7 +291,7 @@ class Results:
             spread = "" if best.stderr is None else f" +- {best.stderr:.2g}"
             lines.append(f"best: trial {best.index}, score {best.score:.6g}{spread}")
             lines += [
-                f"  {notation.write(knob)} = {value!r}" for knob, value in best.params.items()
+                f"  {notation.write(knob)} = {value!r}" for knob, value in best.params.named.items()
             ]
         return "\n".join(lines)
 
@@ -326,3 +326,11 @@ def _counts(table: TrialTable) -> dict[str, int]:
     for kind, count in zip(table.kinds, by_kind, strict=False):
         counts[f"pruned ({kind})" if kind else "pruned"] = count
     return {what: count for what, count in counts.items() if count}
+
+
+class Snapshot(Results):
+    """The trials of another search as they stand, in a form that can be pickled."""
+
+    def __init__(self, results: Results) -> None:
+        self.space, self.objectives = results.space, results.objectives
+        self._table = results._read(TrialTable.detached)

@@ -4,6 +4,7 @@ This module lays levels over each knob, and `_branches` turns a trial's index in
 The parts that rules name are walked as one, which counts the combinations that are allowed.
 """
 
+import math
 from collections.abc import Callable
 
 import jax.numpy as jnp
@@ -97,6 +98,26 @@ class Grid(Base):
         if self.shuffle is not None:
             position = permutation.place(state, jnp.maximum(size, 1).astype(jnp.uint64), position)
         return numbers_at(levels_at(position.astype(jnp.int64), zeros)), index < size
+
+
+def whole_grid(space: Space, most: int, shuffle: splitmix.Seed | None = None) -> Grid:
+    """The grid that has every value of each knob, or else more than `most` of them."""
+    return Grid(int(min(_most_levels(space), most + 1, limits.GRID_STEPS)), shuffle)
+
+
+def count_points(space: Space, most: int) -> float:
+    """How many points a space has. It may say infinity if that is more than `most`."""
+    grid = whole_grid(space, most)
+    countable = _most_levels(space) <= min(most, limits.GRID_STEPS) and grid._can_check(space)
+    return grid.total(space) if countable else math.inf
+
+
+def _most_levels(space: Space) -> float:
+    """How many values the knob with the most has."""
+    varying = [knob for knob in space.knobs if knob.low < knob.high]
+    if not all(knob.slot.discrete for knob in varying):
+        return math.inf
+    return max((round((knob.high - knob.low) / knob.step) + 1 for knob in varying), default=1)
 
 
 @x64.kernel("steps")

@@ -34,13 +34,13 @@ def carried(
         turn: Any number that differs between trials, by which guesses are spread over a knob.
     """
     numbers: list[float] = []
-    gaps = []
+    gaps, values = [], point.named
     for knob in new.knobs:
         name, own = knob.slot.name, _knob(old, knob.slot.name)
         if not all(numbers[parent] in allowed for parent, allowed in knob.slot.when):
             number, gap = math.nan, _DROPPED if name in point else 0.0
         elif name in point:
-            number, gap = _nearest(knob, point[name], own, turn)
+            number, gap = _nearest(knob, values[name], own, turn)
         elif own is None and name in fills:
             number, gap = _nearest(knob, fills[name], None, turn)
         else:
@@ -61,6 +61,17 @@ def defaults(space: Space) -> dict[str, object]:
         for knob in space.knobs
         if knob.default is not None or knob.low == knob.high
     }
+
+
+def with_objects(old: Space, new: Space) -> Space:
+    """A space from a store, with the objects that another has under the same names."""
+    knobs = list(old.knobs)
+    for position, slot in enumerate(old.layout):
+        if (other := _knob(new, slot.name)) and other.slot.objects:
+            known = dict(zip(other.slot.options, other.slot.objects, strict=True))
+            objects = tuple(known.get(name, name) for name in slot.options)
+            knobs[position] = knobs[position].with_slot(objects=objects)
+    return Space(knobs, old.layout.rules)
 
 
 def _knob(space: Space, name: str) -> Knob | None:

@@ -110,6 +110,10 @@ class Knob(PickledByFields):
         number = self.number(value)
         return dataclasses.replace(self, low=number, high=number, default=None)
 
+    def with_slot(self, **changes: Any) -> "Knob":
+        """This knob, with some fields of its slot changed."""
+        return dataclasses.replace(self, slot=dataclasses.replace(self.slot, **changes))
+
     def with_default(self, value: object) -> "Knob":
         """This knob with a default value."""
         return dataclasses.replace(self, default=self.number(value))
@@ -125,11 +129,23 @@ class Knob(PickledByFields):
 
     def _position(self, value: object) -> float:
         """An option's position, or NaN. `1.0` may stand for `1` where no `1.0` is listed."""
+        if self.slot.objects:
+            return self._position_of_object(value)
         option = _option(self.slot.name, tuple(value) if isinstance(value, list) else value)
         position = self._positions.get(notation.write(option), math.nan)
         if math.isnan(position) and type(option) in (int, float):
             return self._numeric_positions.get(option, math.nan)
         return position
+
+    def _position_of_object(self, value: object) -> float:
+        """The position of an object, or of its name, or else of one that equals it."""
+        objects = list(enumerate(self.slot.objects))
+        found = itertools.chain(
+            (at for at, each in objects if each is value),
+            (at for at, name in enumerate(self.slot.options) if _equal(name, value)),
+            (at for at, each in objects if _equal(each, value)),
+        )
+        return next(found, math.nan)
 
     def _level(self, number: float) -> float:
         """The level that `number` is, give or take a real's rounding (0.1 + 0.2), or NaN."""
@@ -184,6 +200,8 @@ def ranged(
 
 def listed(knob: str, options: Iterable[object]) -> Knob:
     """A choice."""
+    if isinstance(options, Mapping):
+        return _named(knob, options)
     values = tuple(_option(knob, option) for option in option_list(knob, options))
     names = tuple(map(notation.write, values))
     choice = Knob(Slot(knob, "choice", options=values, option_names=names), 0, len(names) - 1, 1)
@@ -191,6 +209,31 @@ def listed(knob: str, options: Iterable[object]) -> Knob:
         if choice._positions[text] != position:
             raise SpaceError(f"knob {knob!r} lists the option {text} twice. List it once.")
     return choice
+
+
+def _named(knob: str, objects: Mapping[object, object]) -> Knob:
+    """A choice between objects. A value must say which option it is, as a name or as an object."""
+    names: dict[int, object] = {}
+    for name, each in objects.items():
+        if not isinstance(name, str):
+            raise SpaceError(f"knob {knob!r} names an option {name!r}. A name must be a string.")
+        other = names.setdefault(id(each), name)
+        if isinstance(each, str) and each != name and each in objects:
+            other = each
+        if other != name:
+            raise SpaceError(
+                f"in knob {knob!r}, {reprlib.repr(each)} would stand for both {name!r} and "
+                f"{other!r}. Drop or rename one."
+            )
+    return listed(knob, list(objects)).with_slot(named=True, objects=tuple(objects.values()))
+
+
+def _equal(a: object, b: object) -> bool:
+    """Whether `==` plainly says so. On an array it gives an array, or raises."""
+    try:
+        return checks.plain(a == b) is True
+    except (ValueError, TypeError, RuntimeError):
+        return False
 
 
 def option_list(knob: str, options: Iterable[object]) -> list[object]:
@@ -227,7 +270,7 @@ def _option(knob: str, value: Any) -> Option:
         return value
     raise SpaceError(
         f"knob {knob!r} cannot have the option {reprlib.repr(value)}. An option is a str, int, "
-        "float (not NaN), bool, None or a tuple of them: list names, and look the objects up."
+        "float (not NaN), bool, None or a tuple of them: give a mapping from names to objects."
     )
 
 

@@ -36,7 +36,13 @@ class Point(dict[str, Any]):
         self.layout = layout
         self.numbers = numbers
         pairs = zip(layout.slots, numbers, strict=True)
-        super().__init__({slot.name: slot.value(x) for slot, x in pairs if x == x})
+        super().__init__({slot.name: slot.given(x) for slot, x in pairs if x == x})
+
+    @property
+    def named(self) -> dict[str, Any]:
+        """The same as a plain dict, in which each object from a choice's mapping is its name."""
+        pairs = zip(self.layout.slots, self.numbers, strict=True)
+        return {slot.name: slot.value(x) for slot, x in pairs if x == x}
 
     def __str__(self) -> str:
         return self._name(self)
@@ -81,8 +87,8 @@ class Point(dict[str, Any]):
         return ",".join(f"{notation.write(knob)}={text}" for knob, text in texts if knob in knobs)
 
     def _texts(self) -> dict[str, str]:
-        layout = self.layout
-        return {knob: layout[layout.position(knob)].write(value) for knob, value in self.items()}
+        pairs = zip(self.layout.slots, self.numbers, strict=True)
+        return {slot.name: slot.write(slot.value(x)) for slot, x in pairs if x == x}
 
 
 def _flatten(point: Point) -> tuple[list[tuple[Any, Any]], tuple[str, ...]]:

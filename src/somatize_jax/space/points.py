@@ -152,7 +152,7 @@ class Points:
                 f"the options of {knob!r} are not numbers, so a trace cannot hold them. "
                 f"Use points.index({knob!r}), with lax.switch or an array of your own."
             )
-        return np.fromiter(slot.options, object)[np.asarray(chosen)]
+        return np.fromiter(slot.objects or slot.options, object)[np.asarray(chosen)]
 
     def index(self, knob: str) -> Array:
         """Give the positions of a choice's chosen options, as `lax.switch` takes them.
@@ -253,8 +253,8 @@ def register(cls: type[P]) -> type[P]:
     kind: type[Points] = cls
     jax.tree_util.register_pytree_node(
         kind,
-        lambda points: (tuple(points.drawn), points.layout),
-        lambda layout, leaves: Points(layout, Drawn(*leaves)),
+        lambda points: (tuple(points.drawn), points.layout.static),
+        lambda static, leaves: Points(static[0], Drawn(*leaves)),
     )
     return cls
 

@@ -55,6 +55,8 @@ class Slot(PickledByFields):
     # Options compare by their names, which tell 1 from 1.0 and True.
     option_names: tuple[str, ...] = ()
     when: tuple[Condition, ...] = ()
+    named: bool = False  # a choice whose options are the names of objects
+    objects: tuple[Any, ...] = dataclasses.field(default=(), compare=False)  # none, from a store
 
     def __post_init__(self) -> None:
         vars(self)["when"] = tuple((parent, _Ascending(allowed)) for parent, allowed in self.when)
@@ -70,10 +72,14 @@ class Slot(PickledByFields):
         return all(type(option) in (int, float) for option in self.options)
 
     def value(self, number: float) -> Any:
-        """The Python value that a number stands for."""
+        """The plain value that a number stands for, which for an object is its name."""
         if self.kind == "real":
             return number
         return int(number) if self.kind == "int" else self.options[int(number)]
+
+    def given(self, number: float) -> Any:
+        """What an objective gets for a number: the `value`, or the object of that name."""
+        return self.objects[int(number)] if self.objects else self.value(number)
 
     def write(self, value: Any) -> str:
         """A value as it stands in a point's name."""
@@ -131,6 +137,14 @@ class Layout:
     def parents(self) -> frozenset[int]:
         """The positions of the knobs that some `when=` names."""
         return frozenset(parent for slot in self.slots for parent, _ in slot.when)
+
+    @functools.cached_property
+    def static(self) -> tuple["Layout", tuple[int, ...]]:
+        """What a pytree holds of it. `jit` must not take one space's objects for another's."""
+        return self, tuple(id(each) for slot in self.slots for each in slot.objects)
+
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return Layout, (self.slots, self.rules)
 
     def extended(self, slots: list[Slot]) -> "Layout":
         """These slots and then some more, if there is room for them and their names are new."""

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import builtins
-import dataclasses
 import functools
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeVar
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -130,7 +129,7 @@ class Space:
     def choice(
         self,
         name: str,
-        options: Iterable[object],
+        options: Iterable[object] | Mapping[str, object],
         *,
         when: When | None = None,
         default: object = _NO_DEFAULT,
@@ -139,7 +138,9 @@ class Space:
 
         Args:
             name: The knob's name.
-            options: Each is a str, int, float, bool, None or a tuple of them.
+            options: Each is a str, int, float, bool, None or a tuple of them. For any other
+                objects, give a mapping from a name to each. A point then holds the object, and
+                `str(point)`, a store, `when=` and a rule have its name.
             when: Makes the knob conditional. It maps earlier knobs to a value or a list of values,
                 and this knob exists only where each of them has one of those.
             default: The value that `point` and `read` use when the knob is left out.
@@ -154,6 +155,9 @@ class Space:
         Examples:
             >>> print(Space().choice("opt", ["adam", "sgd"], default="adam"))
             opt  choice  adam, sgd (default adam)
+            >>> point = Space().choice("pick", {"low": min, "high": max}).read("pick=high")
+            >>> point["pick"](1, 2), str(point)
+            (2, 'pick=high')
         """
         return self._add(listed(name, options), when, default)
 
@@ -225,7 +229,7 @@ class Space:
         def moved(knob: Knob) -> Knob:
             when = tuple((parent + len(self), allowed) for parent, allowed in knob.slot.when)
             full = f"{prefix}.{knob.slot.name}" if prefix else knob.slot.name
-            return _with_slot(knob, full, when)
+            return knob.with_slot(name=full, when=when)
 
         merged = self._extended(*map(moved, other.knobs))
         if not other.layout.rules:
@@ -320,6 +324,9 @@ class Space:
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Space, (self.knobs, self.layout.rules)
 
+    def __deepcopy__(self, _: object) -> Space:
+        return self  # it never changes, and copies of its objects would compile afresh
+
     def __repr__(self) -> str:
         names = [notation.write(slot.name) for slot in self.layout]
         width = max(map(len, names), default=0)
@@ -346,13 +353,13 @@ class Space:
             for slot, row in zip(self.layout, rows, strict=True)
         )
 
-    def _flatten(self) -> tuple[tuple[x64.Pairs], Layout]:
-        return (self.table,), self.layout
+    def _flatten(self) -> tuple[tuple[x64.Pairs], Hashable]:
+        return (self.table,), self.layout.static
 
     @classmethod
-    def _unflatten(cls, layout: Layout, leaves: tuple[x64.Pairs]) -> Space:
+    def _unflatten(cls, static: Any, leaves: tuple[x64.Pairs]) -> Space:
         self = object.__new__(cls)
-        self.layout, self.table = layout, leaves[0]
+        self.layout, self.table = static[0], leaves[0]
         return self
 
     @functools.cached_property
@@ -367,7 +374,7 @@ class Space:
             raise SpaceError(f"when= of knob {child!r} maps a parent to its values, not {when!r}.")
         conditions = sorted(self._condition(child, *item) for item in (when or {}).items())
         if conditions or type(child) is not str:  # numpy's strings, for one, are a subclass
-            knob = _with_slot(knob, str(child), tuple(conditions))
+            knob = knob.with_slot(name=str(child), when=tuple(conditions))
         return self._extended(knob if default is _NO_DEFAULT else knob.with_default(default))
 
     def _with_room(self) -> Space:
@@ -413,6 +420,7 @@ class Space:
             )
         values = checks.plain(values)
         is_option = isinstance(values, tuple) and values in knob.slot.options
+        is_option |= any(values is each for each in knob.slot.objects)
         if is_option or isinstance(values, str) or not isinstance(values, Iterable):
             values = [values]
         allowed = sorted(set(map(knob.number, condition_values(parent, values))))
@@ -465,7 +473,3 @@ def _too_many_values(fact: str) -> SpaceError:
         f"a space's conditions may list {MAX_CONDITION_VALUES:,} values in all, and {fact}. "
         "Give the parent a coarser step, or make the knob depend on a choice."
     )
-
-
-def _with_slot(knob: Knob, name: str, when: tuple[Condition, ...]) -> Knob:
-    return dataclasses.replace(knob, slot=dataclasses.replace(knob.slot, name=name, when=when))

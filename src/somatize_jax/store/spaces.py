@@ -30,7 +30,8 @@ def _knob(knob: Knob) -> Stored:
     step = {"step": knob.step} if slot.stepped else {}
     bounds = {"low": knob.low, "high": knob.high, "default": knob.default, "when": slot.when}
     wide = {"wide": True} if slot.wide and -(2**31) <= knob.low <= knob.high < 2**31 else {}
-    return {"name": slot.name, "kind": slot.kind} | own | step | bounds | wide
+    named = {"named": True} if slot.named else {}
+    return {"name": slot.name, "kind": slot.kind} | own | step | bounds | wide | named
 
 
 def _rebuilt_knob(stored: Stored) -> Knob:
@@ -42,6 +43,6 @@ def _rebuilt_knob(stored: Stored) -> Knob:
     else:
         raise ValueError(f"{stored['kind']!r} is no kind of knob")
     when = tuple((int(parent), tuple(values)) for parent, values in stored["when"])
-    slot = dataclasses.replace(knob.slot, when=when, wide=stored.get("wide", knob.slot.wide))
+    flags = {"wide": stored.get("wide", knob.slot.wide), "named": stored.get("named", False)}
     bounds = {key: stored[key] for key in ("low", "high", "default")}
-    return dataclasses.replace(knob, slot=slot, **bounds)
+    return dataclasses.replace(knob.with_slot(when=when, **flags), **bounds)

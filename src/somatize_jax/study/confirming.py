@@ -2,11 +2,13 @@
 
 import dataclasses
 import hashlib
+import re
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from somatize_jax.errors import StudyError
 from somatize_jax.report.results import Results
 from somatize_jax.space import Point
 from somatize_jax.state import State
@@ -16,6 +18,8 @@ from somatize_jax.trials.curves import Rows
 from somatize_jax.trials.policy import plain_endings
 from somatize_jax.trials.scoring import other_metrics
 from somatize_jax.trials.table import Endings, TrialTable
+
+_ADDRESS = re.compile(r" at 0x[0-9a-f]+")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,7 +37,8 @@ class Repeated:
     def digest(self, repeats: int) -> str:
         """What tells this work from other work, as a folder's name."""
         name = getattr(self.objective, "__qualname__", type(self.objective).__qualname__)
-        return hashlib.sha256(repr((name, self.points, repeats)).encode()).hexdigest()[:12]
+        points = _ADDRESS.sub("", repr(self.points))  # of an option that is an object
+        return hashlib.sha256(f"({name!r}, {points}, {repeats})".encode()).hexdigest()[:12]
 
 
 def runnable(table: TrialTable, row: int) -> Mapping[str, Any]:
@@ -42,9 +47,19 @@ def runnable(table: TrialTable, row: int) -> Mapping[str, Any]:
     nearest = Point(space.layout, table.numbers(np.array([row]))[0].tolist())
     added = set(space.names()) - set(table.points.space_of(row).names())
     fills = table.points.fills()
-    values = {name: x for name, x in point.items() if name in space.layout.positions}
-    values |= {name: fills.get(name, nearest[name]) for name in nearest if name in added}
-    return nearest if nearest == values else values
+    values = {name: x for name, x in point.named.items() if name in space.layout.positions}
+    values |= {name: fills.get(name, x) for name, x in nearest.named.items() if name in added}
+    if nearest.named == values:
+        return nearest
+    for slot in space.layout:
+        if slot.objects and slot.name in values:
+            if values[slot.name] not in slot.options:
+                raise StudyError(
+                    f"trial {row} cannot be run again, since {slot.name!r} no longer has the "
+                    f"option {values[slot.name]!r}. Put it back, or discard the trial."
+                )
+            values[slot.name] = slot.given(slot.options.index(values[slot.name]))
+    return values
 
 
 class Confirmed(Results):

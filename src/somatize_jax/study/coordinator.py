@@ -201,9 +201,9 @@ class TrialCoordinator:
         table, rows = self._table, np.array([index])
         if not table.points.foreign(rows).item():
             return {}
-        numbers, own = table.numbers(rows)[0], table.point(index)
+        numbers, own = table.numbers(rows)[0], table.point(index).named
         point = Point(table.space.layout, numbers.tolist())
-        if any(own[name] != point[name] for name in own.keys() & point.keys()):
+        if any(own.get(name, value) != value for name, value in point.named.items()):
             return None
         if not allowed.holds(table.space.layout, numbers):
             return None

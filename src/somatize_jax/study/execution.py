@@ -17,6 +17,8 @@ from somatize_jax.study.trial import LiveTrial, RemoteOwner, ends_quietly
 
 Objective = Callable[[LiveTrial], object]
 
+_POLL = 0.5  # seconds between looks at an executor's room
+
 
 class NextTrial(Protocol):
     """Gives the next trial, or None if there is none or time is up."""
@@ -52,20 +54,25 @@ def run_on_executor(
     workers: int | None,
     deadline: float,
 ) -> None:
-    """Keep `workers` trials in flight. The claims stay with this process."""
+    """Keep `workers` trials in flight, or all it has room for. The claims stay in this process."""
     _refuse_fork(executor)
-    if workers is None:
-        workers = getattr(executor, "_max_workers", os.cpu_count() or 1)
-    workers = checks.whole(workers, "workers", StudyError, 1, 2**20)
+    if workers is not None:
+        workers = checks.whole(workers, "workers", StudyError, 1, 2**20)
+
+    def room() -> int:
+        """It is asked again and again, since a cluster may grow."""
+        return workers or getattr(executor, "_max_workers", None) or os.cpu_count() or 1
+
     tasks: dict[futures.Future[_Result], LiveTrial] = {}
     try:
         while True:
-            while len(tasks) < workers and (trial := next_trial(wait=not tasks)):
+            most = room()
+            while len(tasks) < most and (trial := next_trial(wait=not tasks)):
                 with signals.deferred():  # so that no task runs that could not be cancelled
                     tasks[executor.submit(_task, objective, trial)] = trial
             if not tasks:
                 return
-            for task in _first_done(tasks, deadline):
+            for task in _first_done(tasks, deadline, room, most):
                 _collect(task, tasks.pop(task), coordinator)
     except futures.BrokenExecutor as error:
         raise StudyError(
@@ -109,15 +116,22 @@ def _task(objective: Objective, trial: LiveTrial) -> _Result:
 
 
 def _first_done(
-    tasks: dict[futures.Future[_Result], LiveTrial], deadline: float
+    tasks: dict[futures.Future[_Result], LiveTrial],
+    deadline: float,
+    room: Callable[[], int],
+    most: int,
 ) -> set[futures.Future[_Result]]:
-    """The tasks that have ended, once any has. Running trials may end after the deadline."""
-    timeout = min(max(deadline - time.monotonic(), 0) + 3, 3600)
-    while not (done := futures.wait(tasks, timeout, futures.FIRST_COMPLETED).done):
-        running = sorted(trial.index for trial in tasks.values())
-        LOG.warning("waiting for the executor's trials %s. Ctrl-C hands them back", running)
-        timeout *= 10
-    return done
+    """The tasks that have ended, once any has; or none, once there is `room` for over `most`."""
+    began = time.monotonic()
+    patience = min(max(deadline - began, 0) + 3, 3600)  # running trials may end after the deadline
+    while True:
+        done = futures.wait(tasks, _POLL, futures.FIRST_COMPLETED).done
+        if done or room() > most:
+            return done
+        if time.monotonic() - began > patience:
+            running = sorted(trial.index for trial in tasks.values())
+            LOG.warning("waiting for the executor's trials %s. Ctrl-C hands them back", running)
+            patience *= 10
 
 
 def _collect(

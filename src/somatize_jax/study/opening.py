@@ -31,6 +31,7 @@ def adapt(table: TrialTable, space: Space, rules: StoppingRules) -> None:
     table.objectives, table.constraints = rules.objectives, rules.constraints
     if space != table.space or not table.size:
         table.points.switch(space)
+    table.points.space = space  # an equal one from the folder lacks its objects
 
 
 def refuse_unknown_values(table: TrialTable) -> None:
@@ -48,12 +49,12 @@ def refuse_unknown_values(table: TrialTable) -> None:
             )
 
 
-def declare_space(journal: Journal) -> None:
-    """Inside `write`: give the table's space a number in the record, unless it has one."""
+def declare(journal: Journal, space: Space) -> int:
+    """Inside `write`: a space's number in the record. It is given one if it has none."""
     points = journal.table.points
-    if points.current is None:
-        entry = {"do": "space", "number": len(points.spaces)} | spaces.for_json(points.space)
-        journal.append(entry)
+    if space not in points.spaces:
+        journal.append({"do": "space", "number": len(points.spaces)} | spaces.for_json(space))
+    return points.spaces.index(space)
 
 
 def stored_warm_start(entry: Entry | None, table: TrialTable) -> WarmStart | None:

@@ -20,7 +20,7 @@ from somatize_jax._util import checks
 from somatize_jax._util import scores as score_reading
 from somatize_jax._util.waiting import LOG
 from somatize_jax.errors import ScoreError, StudyError
-from somatize_jax.space import Point, Space
+from somatize_jax.space import Space
 from somatize_jax.state import STATES, State
 from somatize_jax.store.journal import Journal
 from somatize_jax.store.state import Entry, end_entry, for_json
@@ -55,6 +55,7 @@ class Outcome(NamedTuple):
     message: str = ""  # given to `Pruned`
     error: str | None = None
     died: bool = False
+    fold_scores: Sequence[float] = ()  # if they were not reported
 
 
 class TrialReporter:
@@ -227,8 +228,8 @@ def conclude(
         if ending.states[0] != state.code:
             state, why = STATES[ending.states[0]], ending.reasons[0]
     entry = end_entry(table, row, state, seconds, scores if scored else None, why)
-    if fold_scores:
-        entry["fold_scores"] = for_json(fold_scores)
+    if fold_scores or outcome.fold_scores:
+        entry["fold_scores"] = for_json(fold_scores or outcome.fold_scores)
     if outcome.message:
         entry["message"] = outcome.message
     if outcome.error is not None:
@@ -239,14 +240,13 @@ def conclude(
 def added_entry(
     rules: StoppingRules,
     space: Space,
-    point: Point,
     outcome: Outcome,
     metrics: Mapping[str, Sequence[float] | Mapping[int, float]],
     seconds: float,
 ) -> Entry:
     """The entry that ends a trial which was run elsewhere. It holds the trial's reports too."""
     alone, returned = rules.new_table(space, 1), outcome.returned or {}
-    alone.append_one(point)
+    alone.append(np.zeros((1, len(space))))  # where it lies changes nothing
     extras = {name: [x] for name, x in returned.items() if name not in rules.objectives.names}
     entry: Entry = {"metrics": {}}
     for metric, reports in {**extras, **metrics}.items():

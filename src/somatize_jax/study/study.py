@@ -166,7 +166,8 @@ class Study(Results):
         Args:
             store: The folder.
             **changes: Arguments of `Study` that differ from those it last ran with. To go on with
-                a sampler of your own, or a scheme whose class is not defined here, pass it again.
+                a sampler of your own, a scheme whose class is not defined here, or a space that
+                has objects as options, pass it again.
 
         Returns:
             The study. One that holds a sweep can only be read.
@@ -184,6 +185,8 @@ class Study(Results):
         folder = files.locate(store)
         header, journal = headers.latest_journal(folder)
         stored, lacking = settings.arguments(header, journal.state.settings)
+        if any(slot.named for slot in journal.table.space.layout):
+            lacking["space"] = "objects as options, of which a store holds only the names"
         given = set(changes)
         if "strategy" in changes:
             given.add("sampler")
@@ -526,22 +529,8 @@ class Study(Results):
             >>> study.best_trial.score
             0.5
         """
-        ended, point = State.read(state), self.space.point(params)
-        if ended not in (State.COMPLETED, State.PRUNED, State.FAILED):
-            raise StudyError(f"add takes a trial that has ended, not one that is {state}.")
-        seconds = checks.real(duration, "duration", StudyError, 0, 1e12)
-        returned = read_returned(self.objectives, score)
-        if ended is State.FAILED:
-            outcome = Outcome(ended, returned=returned, error=message or None)
-        elif ended is State.PRUNED:
-            outcome = Outcome(ended, returned=returned, message=message)
-        else:
-            outcome = Outcome(ended, returned=returned)
-        end = added_entry(
-            self._coordinator.reporter.rules, self.space, point, outcome, metrics or {}, seconds
-        )
-        if notes:
-            end["notes"] = read_notes(notes)
+        point = self.space.point(params)
+        end = self._ending(score, state, metrics or {}, duration, message, notes)
         self._request(point, params, end)
 
     def enqueue(self, params: Mapping[str, Any]) -> None:
@@ -626,7 +615,7 @@ class Study(Results):
         return [ours for ours, recorded in wanted if ours != recorded]
 
     def _record_settings(self) -> None:
-        opening.declare_space(self._journal)
+        opening.declare(self._journal, self.space)
         if entries := self._unrecorded():
             self._journal.append(*entries)
 
@@ -652,10 +641,39 @@ class Study(Results):
             raise StudyError(self._refusal)
         return self._journal.write(action, deadline)
 
-    def _request(self, point: Point, given: Mapping[str, Any], end: Entry | None = None) -> None:
+    def _ending(
+        self,
+        score: object,
+        state: str,
+        metrics: Mapping[str, Sequence[float] | Mapping[int, float]],
+        duration: float,
+        message: str,
+        notes: Mapping[str, object] | None,
+    ) -> Entry:
+        """The entry that ends a trial, from the arguments of `add`."""
+        ended = State.read(state)
+        if ended not in (State.COMPLETED, State.PRUNED, State.FAILED):
+            raise StudyError(f"add takes a trial that has ended, not one that is {state}.")
+        seconds = checks.real(duration, "duration", StudyError, 0, 1e12)
+        outcome = Outcome(ended, returned=read_returned(self.objectives, score))
+        if ended is State.FAILED:
+            outcome = outcome._replace(error=message or None)
+        elif ended is State.PRUNED:
+            outcome = outcome._replace(message=message)
+        end = added_entry(self._coordinator.reporter.rules, self.space, outcome, metrics, seconds)
+        return end | {"notes": read_notes(notes)} if notes else end
+
+    def _request(
+        self,
+        point: Point,
+        given: Mapping[str, Any],
+        end: Entry | None = None,
+        space: Space | None = None,
+    ) -> None:
         """Queue a new trial, and perhaps end it, unless an earlier run made this call as often.
 
         A call is known by the values that it gave, since the rest may differ in another run.
+        `space` is the point's, if that is not the study's.
         """
         name, asked, state = str(point), point._name(given), self._journal.state
         keys = [request(each, end) if end else each for each in (asked, name)]
@@ -667,7 +685,10 @@ class Study(Results):
                 is_latest = self._table.points.current == state.settings.get("space", 0)
                 if not is_latest and not self._started:
                     self._record_settings()
-                queue = {"do": "queue"} | point_fields(self._table, point) | fields
+                place = point_fields(self._table, point)
+                if space is not None:
+                    place = {"point": name, "space": opening.declare(self._journal, space)}
+                queue = {"do": "queue"} | place | fields
                 index = {"trial": self._table.size}
                 self._journal.append(*(entry | index for entry in (queue, *later)))
 

@@ -19,6 +19,9 @@ class Bound(NamedTuple):
     sign: int
     limit: float
 
+    def __str__(self) -> str:
+        return f"{self.metric} {'<=' if self.sign > 0 else '>='} {self.limit:g}"
+
 
 @dataclasses.dataclass(frozen=True)
 class Constraints:
@@ -56,10 +59,7 @@ class Constraints:
         return pairs
 
     def __str__(self) -> str:
-        return " and ".join(
-            f"{metric} {'<=' if sign > 0 else '>='} {limit:g}"
-            for metric, sign, limit in self.bounds
-        )
+        return " and ".join(map(str, self.bounds))
 
 
 def _bounds(metric: str, pair: object) -> list[Bound]:

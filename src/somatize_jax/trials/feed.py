@@ -11,12 +11,15 @@ import numpy as np
 from somatize_jax import sampler as samplers
 from somatize_jax._util import checks
 from somatize_jax.errors import SamplerError, SpaceError
+from somatize_jax.sampler.grid import count_points
 from somatize_jax.sampler.history import History
-from somatize_jax.space import Point, Space, carry
+from somatize_jax.space import Point, Space, allowed, carry
 from somatize_jax.trials import hints
 from somatize_jax.trials.history import HistoryFollower, Pairs, PairsFollower
 from somatize_jax.trials.rules import StoppingRules
 from somatize_jax.trials.table import TrialTable
+
+_ATTEMPTS = 1000  # after which a sampler that only repeats itself is taken to have run out
 
 
 class AnySampler(Protocol):
@@ -74,7 +77,7 @@ class SamplerFeed:
         self._sampler, self._table, self._space = sampler, table, table.space
         self.learns = learns(sampler)
         self._follower: PairsFollower | HistoryFollower | None = None
-        self._grid = _GridWalk(sampler, table) if isinstance(sampler, samplers.Grid) else None
+        self._held = _HeldPoints(table) if isinstance(sampler, samplers.Grid) else None
         if not isinstance(sampler, samplers.Base):
             self._follower = PairsFollower(table, warm_start)
         elif self.learns:
@@ -95,10 +98,26 @@ class SamplerFeed:
         """
         if self._first and (first := self._untried_first()):
             return lambda: first
-        if self._grid:
-            point = self._grid.next_point()
+        if self._held is None:
+            return functools.partial(self._ask, index, self.finished())
+        if not self._held.has_room():
+            return lambda: None
+        if isinstance(self._sampler, samplers.Base) and not self.learns:
+            point = self._held.next_of(self._sampler)
             return lambda: point
-        return functools.partial(self._ask, index, self.finished())
+        return functools.partial(self._ask_for_new, index, self.finished(), self._held)
+
+    def never_repeat(self, n_trials: int) -> None:
+        """Let `proposal` give no point that the table holds, in a search of so many trials."""
+        if self._held is None:
+            size = count_points(self._space, n_trials)
+            self._held = _HeldPoints(self._table, size)
+
+    def _ask_for_new(
+        self, index: int, finished: History | Pairs | None, held: "_HeldPoints"
+    ) -> Point | None:
+        points = (self._ask(index + attempt, finished) for attempt in range(_ATTEMPTS))
+        return next((point for point in points if point is None or point not in held), None)
 
     def _ask(self, index: int, finished: History | Pairs | None) -> Point | None:
         point: Any = self._sampler.ask(self._space, index, finished)
@@ -166,25 +185,33 @@ def _with_parents(space: Space, values: Mapping[str, Any], turn: int) -> dict[st
     return held
 
 
-class _GridWalk:
-    """Walks a grid past the points that a table holds, however they came to be there."""
+class _HeldPoints:
+    """The points of the space that a table holds, however they came to be there."""
 
-    def __init__(self, grid: samplers.Grid, table: TrialTable) -> None:
-        self._grid, self._table = grid, table
+    def __init__(self, table: TrialTable, size: float = math.inf) -> None:
+        """`size` is how many points the space has."""
+        self._table, self._size = table, size
         self._position = self._read = 0
-        self._held: set[tuple[float | None, ...]] = set()
+        self._keys: set[tuple[float | None, ...]] = set()
 
-    def next_point(self) -> Point | None:
+    def __contains__(self, point: Point) -> bool:
+        return self._key(point.numbers) in self._keys
+
+    def has_room(self) -> bool:
+        """Take in the new trials, and say whether any point is left."""
         table = self._table
         rows = np.arange(self._read, table.size)
         new = table.numbers(rows[table.points.distances(rows) == 0])
-        self._held.update(map(self._key, new.tolist()))
+        new = new[allowed.holds(table.space.layout, new)]
+        self._keys.update(map(self._key, new.tolist()))
         self._read = table.size
-        while True:
-            point = self._grid.ask(table.space, self._position)
-            if point is None or self._key(point.numbers) not in self._held:
-                return point
+        return len(self._keys) < self._size
+
+    def next_of(self, sampler: samplers.Base) -> Point | None:
+        """The first point of a sampler that is not guided, past those that are held."""
+        while (point := sampler.ask(self._table.space, self._position)) and point in self:
             self._position += 1
+        return point
 
     def _key(self, numbers: list[float]) -> tuple[float | None, ...]:
         """Reals are rounded, since a user types 0.001 for the level 0.0010000000000000002."""

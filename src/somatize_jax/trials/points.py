@@ -35,6 +35,7 @@ class PointColumn:
         self._numbers = np.zeros((len(self._origins), len(space)))
         self._distances = np.zeros(len(self._origins))
         self._foreign: dict[int, Point] = {}
+        self._earlier: dict[int, tuple[Space, dict[str, object]]] = {}  # with the `fills`
 
     def declare(self, number: int, space: Space) -> None:
         """Take note of a space under the next number."""
@@ -75,7 +76,8 @@ class PointColumn:
             if own is self.space:
                 self._numbers[row] = point.numbers
             else:
-                found = carry.carried(point, own, self.space, self.fills(), row)
+                fills = self._earlier[self._origins.item(row)][1]
+                found = carry.carried(point, own, self.space, fills, row)
                 self._foreign[row], (self._numbers[row], self._distances[row]) = point, found
             self._unread.pop(row, None)
         if row in self._foreign:
@@ -85,7 +87,14 @@ class PointColumn:
     def space_of(self, row: int) -> Space:
         """The space that a trial's point is from."""
         origin = self._origins.item(row)
-        return self.space if origin == self.current else self.spaces[origin]
+        if origin == self.current:
+            return self.space
+        if origin not in self._earlier:
+            self._earlier[origin] = (
+                carry.with_objects(self.spaces[origin], self.space),
+                self.fills(),
+            )
+        return self._earlier[origin][0]
 
     def numbers(self, rows: Rows) -> np.ndarray:
         """`[rows, knobs]`: the nearest points of the current space, with NaN for inactive knobs."""
@@ -105,7 +114,7 @@ class PointColumn:
         """`numbers`, with each trial's own values: past a bound if need be, or NaN for none."""
         numbers = self.numbers(rows)
         for at in np.flatnonzero(self.distances(rows)).tolist():
-            point = self.point(rows.item(at))
+            point = self.point(rows.item(at)).named
             for position, slot in enumerate(self.space.layout):
                 value = point.get(slot.name, np.nan)
                 if slot.options:

@@ -279,6 +279,12 @@ class TrialTable:
         excerpt.commit(np.flatnonzero(excerpt.states > State.RUNNING.code))
         return excerpt
 
+    def detached(self) -> "TrialTable":
+        """A whole copy that refers to no journal and no folder."""
+        bare = copy.copy(self)
+        bare.points, bare.home = self.points.take(np.arange(self.size)), None
+        return copy.deepcopy(bare, {id(bare.points): bare.points})
+
     def _metrics(self, row: int) -> dict[str, list[float]]:
         """Each metric's reports. For one that has only folds, their mean at each label."""
         metrics, by_label = {}, dict[str, dict[int, list[float]]]()
