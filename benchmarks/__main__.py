@@ -29,6 +29,7 @@ SUITES = [
     "lasting",
     "records",
     "studies",
+    "search_cv",
     "reports",
 ]
 DEVICE = "import jax; print(f'JAX {jax.__version__} on {jax.devices()[0].device_kind}')"

@@ -1,7 +1,8 @@
 """Cross-validating a study's trials for `SearchCV`, and reading `cv_results_` back from them.
 
-Each fold is a step of its trial. What scikit-learn measures in each is kept in the trial's notes,
-so the results are the same whether a trial ran here, in another worker, or before a restart.
+Each fold is a step of its trial, and reports an estimate of the mean over all the folds. What
+scikit-learn measures in each is kept in the trial's notes, so the results are the same whether a
+trial ran here, in another worker, or before a restart.
 """
 
 import contextlib
@@ -22,7 +23,9 @@ from somatize_jax.interop.callbacks import Task
 from somatize_jax.state import State
 from somatize_jax.study import LiveTrial, Study
 from somatize_jax.study.reporter import Outcome
+from somatize_jax.trials import rivals
 from somatize_jax.trials.feed import trial_count
+from somatize_jax.trials.table import TrialTable
 from somatize_jax.trials.trial import Trial
 
 _clone = need("sklearn.base", "sklearn").clone
@@ -55,6 +58,7 @@ class Candidates:
         self.source: dict[str, str] | None = None
         self._search, self._data, self._splits = search, (X, y), splits
         self._jobs, self._fit_numbers = _effective_n_jobs(search.n_jobs), itertools.count()
+        self._leader: list[float] = []
         self._ends_early = bool(search.budget or search.pruner)
         self._settings = {
             "scorer": scorer,
@@ -96,6 +100,7 @@ class Candidates:
     def _run_wave(self, study: Study, wave: list[_Candidate], parallel: Any, task: Task) -> None:
         """Folds are reported in the same order, however many are fitted at once."""
         done, count = 0, len(self._splits)
+        self._leader = study._read(self._leading_folds)
         while wave:
             at_once = max(self._jobs // len(wave), 1) if self._ends_early else count
             folds = range(done, min(done + at_once, count))
@@ -106,6 +111,12 @@ class Candidates:
                     candidate.fits.append(fit)
                     self._report(study, candidate)
             wave, done = [each for each in wave if not each.trial._ended], folds.stop
+
+    def _leading_folds(self, table: TrialTable) -> list[float]:
+        """The best trial's score in each fold, on the first objective, or none if there is none."""
+        rows = rivals.best_of(table, table.committed[-rivals.LATEST :])
+        scores = table.fold_scores.values(rows.item()).tolist() if len(rows) else []
+        return scores if len(scores) == len(self._splits) else []
 
     def _fit(self, trial: LiveTrial, fold: int, task: Task) -> Any:
         train, test = self._splits[fold]
@@ -126,24 +137,42 @@ class Candidates:
         (trial, fits), names = candidate, study.objectives.names
         if isinstance(fits[-1]["test_scores"], dict):
             self._search._check_refit_for_multimetric(fits[-1]["test_scores"])
-        errors = [fit["fit_error"] for fit in fits if fit["fit_error"]]
-        outcome = None
-        if errors and (self._ends_early or len(fits) == len(self._splits)):
-            outcome = Outcome(State.FAILED, error=errors[0].strip().rpartition("\n")[2])
-        elif not errors:
-            scores = {name: [_score(fit, name) for fit in fits] for name in names}
-            with contextlib.suppress(Pruned):
-                for name, each in scores.items():
-                    trial.report_metric(name, sum(each) / len(each), len(fits) - 1)
-            if trial._verdict or len(fits) == len(self._splits):
-                outcome = trial._outcome(None, None)._replace(fold_scores=scores[names[0]])
-        if outcome:
-            for key in _NOTED:
-                if any(fit.get(key) is not None for fit in fits):
-                    trial.note(**{key: [fit[key] for fit in fits]})
-            if self.source:
-                trial.note(**provenance.notes(self.source, trial.params))
-            study._coordinator.finish(trial, outcome)
+        whole = len(fits) == len(self._splits)
+        if error := next((fit["fit_error"] for fit in fits if fit["fit_error"]), None):
+            if whole or self._ends_early:
+                last_line = error.strip().rpartition("\n")[2]
+                self._end(study, candidate, Outcome(State.FAILED, error=last_line))
+            return
+        scores = [_score(fit, names[0]) for fit in fits]
+        with contextlib.suppress(Pruned):
+            if self._leader:
+                trial.report_metric(names[0], _estimate(scores, self._leader), len(fits) - 1)
+            elif whole:  # it is its own leader
+                for fold in range(len(fits)):
+                    trial.report_metric(names[0], np.mean(scores), fold)
+        if whole:
+            means = {name: np.mean([_score(fit, name) for fit in fits]) for name in names}
+            self._end(study, candidate, trial._outcome(means, None)._replace(fold_scores=scores))
+        elif trial._verdict:
+            self._end(study, candidate, trial._verdict)
+
+    def _end(self, study: Study, candidate: _Candidate, outcome: Outcome) -> None:
+        trial, fits = candidate
+        for key in _NOTED:
+            if any(fit.get(key) is not None for fit in fits):
+                trial.note(**{key: [fit[key] for fit in fits]})
+        if self.source:
+            trial.note(**provenance.notes(self.source, trial.params))
+        study._coordinator.finish(trial, outcome)
+
+
+def _estimate(scores: list[float], leader: list[float]) -> float:
+    """The mean over all the folds, if the first few `scores` keep their gap to the leader's.
+
+    Some folds are harder than others for every candidate, which a plain mean would take for news.
+    """
+    gap = (sum(scores) - sum(leader[: len(scores)])) / len(scores)
+    return sum(leader) / len(leader) + gap
 
 
 def _score(fit: Fit, name: str) -> float:

@@ -46,7 +46,8 @@ class SearchCV(_BaseSearchCV):  # type: ignore[misc]
         wave: How many points a guided sampler proposes at once. With `n_jobs`, the folds of a
             wave are fitted side by side.
         budget: Gives up on a candidate after a few folds, as `Budget.auto("max")` does. Each fold
-            is a step, and reports the mean score so far.
+            is a step, and reports an estimate of the mean score, by the gap to the best candidate
+            in the same folds.
         pruner: One pruner or several, which do the same.
         store: A folder to keep the trials in, so that a search which is cut off can be resumed.
         random_state: An int or a numpy generator, which replaces the sampler's seed.
