@@ -57,6 +57,17 @@ def test_an_infeasible_trial_is_never_among_the_best(goals):
     ]
 
 
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+def test_a_constraint_may_have_the_name_of_an_objective():
+    old = optuna.create_study(direction="maximize")
+    old.set_metric_names(["size"])
+    for size in (5, 30):
+        trial = old.ask({"x": optuna.distributions.FloatDistribution(0, 1)})
+        trial.set_constraint("size", size - 20)
+        old.tell(trial, size)
+    assert from_optuna(old).best_trial.score == old.best_value == 5
+
+
 def test_the_labels_of_reports_go_to_optuna_and_back():
     study = Study(space(0), objectives="min", strategy="random")
     with study.ask() as trial:

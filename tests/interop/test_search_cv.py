@@ -156,12 +156,16 @@ class Stubborn:
 
 
 @pytest.mark.parametrize(
-    ("sampler", "points"), [(RANDOM, 6), (Sampler.tpe("max"), 6), (Stubborn(), 3)], ids=str
+    ("sampler", "points"), [(RANDOM, 6), (Sampler.tpe("max"), 6), (Stubborn(), 3)], ids=["random", "tpe", "own"]
 )
 def test_a_finite_space_is_never_fitted_twice_at_one_point(sampler, points):
     space = Space().int("shift", 0, 2).choice("other", [0, 1])
     search = shifted(space, sampler=sampler, n_trials=30, wave=4).fit(X, Y)
     assert list(Shifted.fits.values()) == [5] * points == [5] * len(search.cv_results_["params"])
+
+
+def test_a_space_that_its_rules_leave_few_points_in_runs_out():
+    assert len(shifted(Space().int("shift", 0, 99).where("shift < 3")).fit(X, Y).study_.trials) == 3
 
 
 def test_a_search_that_is_cut_off_resumes_and_ends_as_if_it_had_not_been(tmp_path):

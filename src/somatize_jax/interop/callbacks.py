@@ -9,13 +9,14 @@ class Task(NamedTuple):
     """A part of an estimator's `fit`."""
 
     owner: Any
-    context: Any  # scikit-learn's `CallbackContext`, or None
+    context: Any  # scikit-learn's `CallbackContext`, or None if nothing listens
 
     @classmethod
     def root(cls, owner: Any, subtasks: int) -> "Task":
-        """The whole of the `fit`."""
-        start = getattr(owner, "_init_callback_context", None)
-        return cls(owner, start and start(max_subtasks=subtasks))
+        """The whole of the `fit`. A context sends its owner to every job, so has to be needed."""
+        if not getattr(owner, "_skl_callbacks", None):
+            return cls(owner, None)
+        return cls(owner, owner._init_callback_context(max_subtasks=subtasks))
 
     def child(self, name: str, **settings: Any) -> "Task":
         """A part of this task. The `settings` are those of `CallbackContext.subcontext`."""

@@ -8,6 +8,7 @@ import datetime
 import json
 import math
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ from somatize_jax.store.state import for_json
 from somatize_jax.study import Study
 from somatize_jax.study.reporter import read_notes
 from somatize_jax.trials.constraints import Bound
+from somatize_jax.trials.objectives import Objectives
 from somatize_jax.trials.scoring import violations
 from somatize_jax.trials.table import TrialTable
 
@@ -166,10 +168,10 @@ def from_optuna(study: Any, space: Space | None = None, **settings: Any) -> Stud
     space = space or _space(trials, record)
     goals = [direction.name for direction in study.directions]
     objectives = list(zip(study.metric_names, goals, strict=True)) if study.metric_names else goals
-    theirs = {name: (None, 0) for trial in trials for name in _own_constraints(trial)}
-    bounds = theirs | record.get("constraints", {})
-    defaults = {"name": study.study_name, "objectives": objectives, "constraints": bounds}
-    ours = Study(space, **defaults | settings)
+    settings = {"name": study.study_name, "objectives": objectives} | settings
+    names = Objectives.of(settings["objectives"]).names
+    bounds = {name: (None, 0) for trial in trials for name in _own_constraints(trial, names)}
+    ours = Study(space, **{"constraints": bounds | record.get("constraints", {})} | settings)
     is_new = set(ours.space.names()).difference(*(trial.params for trial in trials))
     lacks_values = is_new - carry.defaults(ours.space).keys()
     for trial in trials:
@@ -183,7 +185,7 @@ def from_optuna(study: Any, space: Space | None = None, **settings: Any) -> Stud
             raise SpaceError(
                 f"Optuna's trial {trial.number} does not fit the space: {error}"
             ) from None
-        ours._request(point, point, _ending(trial, ours, list(bounds)), own_space)
+        ours._request(point, point, _ending(trial, ours), own_space)
     return ours
 
 
@@ -206,12 +208,13 @@ def _refuse_new_knobs(point: Point, own: Space, space: Space, new: set[str]) -> 
         )
 
 
-def _own_constraints(trial: Any) -> dict[str, float]:
-    """A trial's constraints, unless `to_optuna` made them of its metrics."""
-    return {} if _OURS in trial.system_attrs else constraints_of(trial)
+def _own_constraints(trial: Any, objectives: Sequence[str]) -> dict[str, float]:
+    """A trial's constraints as metrics, unless `to_optuna` made them of its metrics."""
+    found = {} if _OURS in trial.system_attrs else constraints_of(trial)
+    return {f"{name}_constraint" if name in objectives else name: x for name, x in found.items()}
 
 
-def _ending(trial: Any, ours: Study, bounded: list[str]) -> dict[str, Any]:
+def _ending(trial: Any, ours: Study) -> dict[str, Any]:
     record, state = trial.system_attrs.get(_OURS, {}), STATES[trial.state]
     message = record.get("message") or trial.system_attrs.get("fail_reason", "")
     metrics: dict[str, Any] = {
@@ -221,13 +224,14 @@ def _ending(trial: Any, ours: Study, bounded: list[str]) -> dict[str, Any]:
     if trial.intermediate_values:
         metrics[ours.objectives.names[0]] = trial.intermediate_values
 
-    own, kept = _own_constraints(trial), ours._table.constraints.metrics
+    own = _own_constraints(trial, ours.objectives.names)
+    bounded = ours._table.constraints.metrics
     metrics |= {name: [value] for name, value in own.items()}
     if state is State.COMPLETED:
-        for name in set(bounded) - set(metrics) - set(ours.objectives.names):
-            metrics[name] = [_unmeasured(ours, name)]
-        dropped = [x for name, x in constraints_of(trial).items() if name not in kept]
-        if set(bounded) - set(kept) and not all(value <= 0 for value in dropped):
+        for name in bounded:
+            if name not in metrics and name not in ours.objectives.names:
+                metrics[name] = [_unmeasured(ours, name)]
+        if not all(value <= 0 for name, value in own.items() if name not in bounded):
             state, message = State.PRUNED, "it breaks a constraint of the Optuna study"
 
     causes = record.get("causes", ())

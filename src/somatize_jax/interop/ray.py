@@ -38,7 +38,8 @@ class RayExecutor(futures.Executor):
         if not ray.is_initialized():
             raise StudyError("Ray is not running. Call ray.init() first.")
         wanted = {"CPU": num_cpus, "GPU": num_gpus, "memory": options.get("memory")}
-        self._wanted = {kind: x for kind, x in (wanted | options.get("resources", {})).items() if x}
+        wanted |= options.get("resources") or {}
+        self._wanted = {kind: amount for kind, amount in wanted.items() if amount}
         remote = ray.remote(num_cpus=num_cpus, num_gpus=num_gpus, max_retries=0, **options)
         self._remote = remote(_call)
 

@@ -19,7 +19,8 @@ from somatize_jax.trials.history import HistoryFollower, Pairs, PairsFollower
 from somatize_jax.trials.rules import StoppingRules
 from somatize_jax.trials.table import TrialTable
 
-_ATTEMPTS = 1000  # after which a sampler that only repeats itself is taken to have run out
+# After so many repeats in a row, a sampler is taken to have run out: a user's own, and a sequence.
+_ATTEMPTS, _DRAWS = 1000, 2**16
 
 
 class AnySampler(Protocol):
@@ -116,7 +117,9 @@ class SamplerFeed:
     def _ask_for_new(
         self, index: int, finished: History | Pairs | None, held: "_HeldPoints"
     ) -> Point | None:
-        points = (self._ask(index + attempt, finished) for attempt in range(_ATTEMPTS))
+        """One of our guided samplers repeats a point only when it has no other."""
+        attempts = 1 if isinstance(self._sampler, samplers.Base) else _ATTEMPTS
+        points = (self._ask(index + attempt, finished) for attempt in range(attempts))
         return next((point for point in points if point is None or point not in held), None)
 
     def _ask(self, index: int, finished: History | Pairs | None) -> Point | None:
@@ -209,9 +212,13 @@ class _HeldPoints:
 
     def next_of(self, sampler: samplers.Base) -> Point | None:
         """The first point of a sampler that is not guided, past those that are held."""
-        while (point := sampler.ask(self._table.space, self._position)) and point in self:
+        last = math.inf if isinstance(sampler, samplers.Grid) else self._position + _DRAWS
+        while self._position < last:
+            point = sampler.ask(self._table.space, self._position)
+            if point is None or point not in self:
+                return point
             self._position += 1
-        return point
+        return None
 
     def _key(self, numbers: list[float]) -> tuple[float | None, ...]:
         """Reals are rounded, since a user types 0.001 for the level 0.0010000000000000002."""
