@@ -1,7 +1,7 @@
 """The time to an equal score: `SearchCV` beside `HalvingRandomSearchCV` and `OptunaSearchCV`.
 
-One search: `python -m benchmarks.search_cv TASK SEED SEARCH [SECONDS TARGET]`. It prints each
-time at which it completed a candidate, and its score on the folds that all the searches share.
+One search: `python -m benchmarks.search_cv TASK SEED SEARCH [SECONDS]`. It prints how long it ran,
+each time at which it had a new winner, and that winner's score on fresh folds and seeds.
 """
 
 import contextlib
@@ -45,7 +45,7 @@ def visits():
         "max_features": (0.1, 1.0),
     }
     model = ensemble.HistGradientBoostingRegressor(
-        max_iter=40, early_stopping=False, random_state=0
+        max_iter=25, early_stopping=False, random_state=0
     )
     data = randhie.load_pandas()
     return model, knobs, "r2", (data.exog.to_numpy(), data.endog.to_numpy())
@@ -55,18 +55,17 @@ TASKS = {"cancer": cancer, "visits": visits}  # every range is on a log scale
 
 
 class Enough(BaseException):
-    """Ends a search whose time is up, or that has got there."""
+    """Ends a search whose time is up."""
 
 
-def ours(model, knobs, scoring, data, seed, allowed, target, budget):
+def ours(model, knobs, scoring, data, seed, allowed, budget):
     space = Space()
     for name, (low, high) in knobs.items():
         space = (space.int if isinstance(low, int) else space.real)(name, low, high, log=True)
     scorer, began = metrics.get_scorer(scoring), time.time()
 
     def score_in_time(*given):
-        best = max((trial.score for trial in search.study_.top(1)), default=-np.inf)
-        if best >= target or time.time() > began + allowed:
+        if time.time() > began + allowed:
             raise Enough
         return scorer(*given)
 
@@ -75,7 +74,7 @@ def ours(model, knobs, scoring, data, seed, allowed, target, budget):
     with contextlib.suppress(Enough):
         search.fit(*data)
     completed = [trial for trial in search.study_.trials if trial.state == "completed"]
-    return [(trial.started + trial.duration - began, trial.score) for trial in completed]
+    return [(t.started + t.duration - began, t.score, t.params) for t in completed]
 
 
 def with_optuna(model, knobs, scoring, data, seed):
@@ -91,20 +90,18 @@ def with_optuna(model, knobs, scoring, data, seed):
     settings = {"scoring": scoring, "cv": FOLDS, "random_state": seed, "refit": False}
     began = time.time()
     search = OptunaSearchCV(model, laws, n_trials=OPTUNA_TRIALS, **settings).fit(*data)
-    return [(each.datetime_complete.timestamp() - began, each.value) for each in search.trials_]
+    return [(t.datetime_complete.timestamp() - began, t.value, t.params) for t in search.trials_]
 
 
 def with_halving(model, knobs, scoring, data, seed, candidates):
-    """Its last round has all the samples. Its winner is then scored off the clock."""
+    """Its last round has all the samples."""
     laws = {name: LogUniform(*ends) for name, ends in knobs.items()}
     settings = {"scoring": scoring, "cv": FOLDS, "random_state": seed, "refit": False}
     began = time.time()
     search = model_selection.HalvingRandomSearchCV(
         model, laws, n_candidates=candidates, min_resources="exhaust", **settings
     ).fit(*data)
-    taken, winner = time.time() - began, model.set_params(**search.best_params_)
-    scores = model_selection.cross_val_score(winner, *data, scoring=scoring, cv=FOLDS)
-    return [(taken, scores.mean())]
+    return [(time.time() - began, search.best_score_, search.best_params_)]
 
 
 class LogUniform:
@@ -116,46 +113,72 @@ class LogUniform:
         return self.kind(self.law.rvs(random_state=random_state))
 
 
-def main(task, seed, search, allowed=0, target=0):
+def afresh(model, scoring, data, params):
+    """The best of many scores on one set of folds is partly luck."""
+    scores = [
+        model_selection.cross_val_score(
+            model.set_params(**params, random_state=seed),
+            *data,
+            scoring=scoring,
+            cv=model_selection.KFold(5, shuffle=True, random_state=seed),
+        )
+        for seed in (1, 2)
+    ]
+    return np.mean(scores)
+
+
+def main(task, seed, search, allowed=0):
     warnings.simplefilter("ignore")
-    given = *TASKS[task](), int(seed)
+    model, _, scoring, data, _ = given = *TASKS[task](), int(seed)
     if search.isdigit():
         found = with_halving(*given, int(search))
     elif search == "optuna":
         found = with_optuna(*given)
     else:
-        budget = Budget.auto("max") if search == "budget" else None
-        found = ours(*given, float(allowed), float(target), budget)
-    print(json.dumps(found))
+        found = ours(*given, float(allowed), Budget.auto("max") if search == "budget" else None)
+    winners, best = [], -np.inf
+    for at, score, params in found:
+        if score > best:
+            best = score
+            winners.append((at, afresh(model, scoring, data, params)))
+    print(json.dumps({"seconds": found[-1][0], "winners": winners}))
 
 
 def progress(task, *search):
-    """The times at which anything ended, and the seeds' median best score by then."""
-    runs = [np.array(fresh("benchmarks.search_cv", task, seed, *search)) for seed in range(SEEDS)]
-    times = np.sort(np.concatenate([run[:, 0] for run in runs]))
-    best = [[run[run[:, 0] <= at, 1].max(initial=-np.inf) for run in runs] for at in times]
-    return times, np.median(best, axis=1)
+    """Each time of a new winner, the seeds' median fresh score then, and a run's median length."""
+    runs = [fresh("benchmarks.search_cv", task, seed, *search) for seed in range(SEEDS)]
+    print(task, search, runs, file=sys.stderr)
+    times = np.sort([at for run in runs for at, _ in run["winners"]])
+
+    def score(run, now):
+        return next((score for at, score in reversed(run["winners"]) if at <= now), -np.inf)
+
+    medians = np.median([[score(run, now) for run in runs] for now in times], axis=1)
+    return times, medians, np.median([run["seconds"] for run in runs])
 
 
-def time_to(target, times, scores):
+def time_to(target, times, scores, _):
     return times[scores >= target].min(initial=np.inf)
 
 
 def rows():
     yield header(
-        "data", "peer", "its score", "its time", "`SearchCV`", "with `Budget.auto`", "ratio"
+        "data", "peer", "score", "ran for", "had it at", "`SearchCV`", "with `Budget.auto`"
     )
     for task in TASKS:
         peers = {f"`OptunaSearchCV`, {OPTUNA_TRIALS} trials": progress(task, "optuna")}
         for count in HALVING_CANDIDATES:
             peers[f"`HalvingRandomSearchCV`, {count} candidates"] = progress(task, count)
-        allowed = max(time_to(scores[-1], times, scores) for times, scores in peers.values())
-        target = max(scores[-1] for _, scores in peers.values())
-        own = [progress(task, search, allowed, target) for search in ("whole", "budget")]
-        for name, (times, scores) in peers.items():
-            theirs, *mine = (time_to(scores[-1], *each) for each in [(times, scores), *own])
-            shown = [seconds(x) if x < np.inf else "not reached" for x in (theirs, *mine)]
-            yield line(task, name, f"{scores[-1]:.4f}", *shown, f"{theirs / mine[1]:.2g}x")
+        allowed = 0.75 * max(length for _, _, length in peers.values())
+        own = [progress(task, search, allowed) for search in ("whole", "budget")]
+        for name, peer in peers.items():
+            _, (*_, target), length = peer
+            theirs, *mine = (time_to(target, *each) for each in [peer, *own])
+            shown = [
+                f"{seconds(x)}, {theirs / x:.2g}x" if x < np.inf else f"over {seconds(allowed)}"
+                for x in mine
+            ]
+            yield line(task, name, f"{target:.4f}", seconds(length), seconds(theirs), *shown)
 
 
 if __name__ == "__main__":

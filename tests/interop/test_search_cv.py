@@ -156,7 +156,9 @@ class Stubborn:
 
 
 @pytest.mark.parametrize(
-    ("sampler", "points"), [(RANDOM, 6), (Sampler.tpe("max"), 6), (Stubborn(), 3)], ids=["random", "tpe", "own"]
+    ("sampler", "points"),
+    [(RANDOM, 6), (Sampler.tpe("max"), 6), (Stubborn(), 3)],
+    ids=["random", "tpe", "own"],
 )
 def test_a_finite_space_is_never_fitted_twice_at_one_point(sampler, points):
     space = Space().int("shift", 0, 2).choice("other", [0, 1])
