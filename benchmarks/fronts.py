@@ -10,7 +10,7 @@ import numpy as np
 from benchmarks import loops
 from benchmarks.problems import FRONTS, box
 from benchmarks.timing import HEADER, compare, fresh, header, line, peak_memory, seconds
-from somatize_jax import Sampler, pareto
+from somatize_jax import Sampler, Study, pareto
 
 SEEDS = 5
 PEERS = {"Optuna NSGA-II": "NSGAIISampler", "Optuna TPE": "TPESampler", "Optuna GP": "GPSampler"}
@@ -30,7 +30,10 @@ def search(name, problem, trials, seed):
     if name in PEERS:
         loops.theirs(loops.optuna_study(PEERS[name], seed, len(goals)), space, score, trials)
     else:
-        loops.ours(getattr(Sampler, name)(goals, seed), space, score, trials)
+        sampler = getattr(Sampler, name)(goals, seed)
+        objectives = [(f"f{at}", goal) for at, goal in enumerate(goals)]
+        study = Study(space, objectives=objectives, n_trials=trials, sampler=sampler)
+        study.optimize(lambda trial: tuple(score(trial.params.numbers)), progress=False)
     spent = time.perf_counter() - began
     return pareto.hypervolume(found, reference, goals), spent
 
