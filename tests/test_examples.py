@@ -91,4 +91,4 @@ def test_a_recipe_prunes_and_resumes_from_its_checkpoint(python, tmp_path, recip
 def test_the_vectors_hold_under_jit_on_the_default_device(python):
     printed = python("-m", "benchmarks", "vectors").stdout
     assert "| words | 12 |" in printed
-    assert "| folds | 11 |" in printed
+    assert "| folds | 18 |" in printed
