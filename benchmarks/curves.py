@@ -197,7 +197,7 @@ def figures(search, variant, trainings, table, seed):
     return found
 
 
-def rows(searches=SHOWN, tables=TUNING + HELD_OUT, variant="plain", seeds=12, most=100, jobs=None):
+def rows(searches=SHOWN, tables=TUNING + HELD_OUT, variant="plain", seeds=48, most=100, jobs=None):
     shown = [count for count in TRAININGS if count <= most]
     yield header("trainings", *map(str, shown), f"to reach {TARGET}", "by table, over the columns")
     runs = [(table, seed) for table in tables for seed in range(seeds)]
@@ -217,7 +217,7 @@ if __name__ == "__main__":
     parser.add_argument("searches", nargs="*", default=SHOWN, help="; ".join(SEARCHES))
     parser.add_argument("--tables", nargs="+", choices=TUNING + HELD_OUT, default=TUNING + HELD_OUT)
     parser.add_argument("--variant", choices=VARIANTS, default="plain")
-    parser.add_argument("--seeds", type=int, default=12)
+    parser.add_argument("--seeds", type=int, default=48)
     parser.add_argument("--most", type=int, default=100, help="how many trainings")
     parser.add_argument("--jobs", type=int, help="how many processes; by default one for each core")
     for row in rows(**vars(parser.parse_args())):
