@@ -20,7 +20,7 @@ from benchmarks.tasks import STEPS
 from benchmarks.timing import fresh, header, line, seconds
 from somatize_jax import Budget, sweep
 
-MODELS, SEEDS, FRESH_SEEDS, ALLOWED = ("mlp", "deep", "transformer"), 3, 16, 30
+MODELS, SEEDS, FRESH_SEEDS, ALLOWED = ("mlp", "deep", "transformer"), 9, 16, 30
 SETUPS = "TPE", "TPE, Hyperband"
 LADDER = [16 * 2**power for power in range(9)]
 
