@@ -151,6 +151,17 @@ def test_with_no_sampler_a_sweep_spends_its_trials_well_and_repeats_none(n_trial
     assert len({trial.params for trial in results.trials}) == n_trials
 
 
+def test_with_no_sampler_a_sweep_of_middling_length_is_not_caught_in_ripples():
+    space = Space().real("a", -2, 2).real("b", -2, 2).real("c", -2, 2).real("d", -2, 2)
+
+    def ripples(trial):
+        offsets = jnp.stack([trial.params[name] for name in "abcd"]) - 0.3
+        return (offsets**2 + 1 - jnp.cos(6 * offsets)).sum()
+
+    found = [sweep(ripples, space, n_trials=256, seed=seed).best_trial.score for seed in range(7)]
+    assert np.median(found) < 5e-3
+
+
 def test_with_no_sampler_the_seed_fixes_the_points_and_the_defaults_come_first():
     space = Space().real("x", 0, 1, default=0.125).real("y", 0, 1)
 

@@ -28,8 +28,9 @@ from somatize_jax.sampler.history import HASH, VALUES, History, hash_points
 from somatize_jax.space import Space, allowed
 from somatize_jax.space.knob import Knob
 
-_GP_TRIALS = 128  # in a longer sweep, the Gaussian process costs more than it gains
-_GP_WAVE = 32  # its waves are padded to this, so that it is compiled once
+_GP_TRIALS = 256  # in a longer sweep, the local search ends on better points, and costs less
+# The process sees no more running trials than this. Its waves are padded to it, to compile once.
+_GP_WAVE = 16
 _FEW_TRIALS = 64  # for so few, optimising its code takes longer than it saves
 
 
@@ -100,14 +101,14 @@ class DefaultSampler(samplers.Base):
     def __str__(self) -> str:
         return f"default:{self._local.seed}"
 
-    def wave_size(self, n_trials: int, judged: bool) -> int | None:
-        """The size of each wave in a sweep of so many trials, or None for the usual growing ones.
+    def wave_size(self, n_trials: int, usual: int, judged: bool) -> int:
+        """The size of a wave in a sweep of so many trials, given the `usual` one of any sampler.
 
         If the trials are `judged` against earlier ones, there must be some.
         """
         if n_trials >= self._points and not judged:
             return n_trials
-        return _wide_wave(n_trials) if n_trials > _GP_TRIALS else None
+        return _wide_wave(n_trials) if n_trials > _GP_TRIALS else min(usual, _GP_WAVE)
 
     def _history_capacity(self, n_trials: int) -> int:
         return limits.capacity(n_trials, 64)

@@ -136,13 +136,14 @@ class Plan:
     def _wave_size(self, before: int, n_trials: int) -> int:
         if self.wave:
             return self.wave
+        if not (self.guided or self.rules.compares):
+            return self.n_trials
+        saves_steps = self.guided and isinstance(self.rules.budget, Auto)
+        usual = max(3, before // 8) if saves_steps else max(8, before // 4)
         if isinstance(self.source, DefaultSampler):
-            size = self.source.wave_size(n_trials, bool(self.rules.budget or self.rules.compares))
-            if size:
-                return size
-        if self.guided and isinstance(self.rules.budget, Auto):  # it is there to save steps
-            return max(3, before // 8)
-        return max(8, before // 4) if self.guided or self.rules.compares else self.n_trials
+            judged = bool(self.rules.budget or self.rules.compares)
+            return self.source.wave_size(n_trials, usual, judged)
+        return usual
 
 
 def read_source(given: object, space: Space, n_trials: int | None) -> tuple[Source, int]:
