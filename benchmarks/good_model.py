@@ -89,7 +89,7 @@ def plot(times):
     ]:
         bars = axes.barh(places + shift, np.nan_to_num(taken), 0.36, label=label, color=colour)
         axes.bar_label(bars, [f" {x:.0f} s" if x == x else " not reached" for x in taken])
-    axes.set(yticks=places, yticklabels=list(times), xlim=(0, 1.45 * theirs_.max()))
+    axes.set(yticks=places, yticklabels=list(times), xlim=(0, 1.55 * theirs_.max()))
     axes.set_xlabel("seconds to an equally good model, with compilation")
     axes.invert_yaxis()
     axes.legend(frameon=False, loc="lower right")
