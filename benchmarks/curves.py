@@ -24,6 +24,7 @@ from benchmarks.timing import header, line
 from somatize_jax import Budget, Pruner, Sampler, Space, Study, Training, sweep
 
 TUNING, HELD_OUT = ["digits_sgd", "diabetes_adam", "cartpole"], ["friedman_cosine", "chars_mlp"]
+SEEDS = 48
 TRAININGS = [10, 20, 33, 50, 100]
 TARGET = -0.75  # Optuna's best, after 100 trainings
 VARIANTS = ["plain", "warm-up", "noisy"]
@@ -197,7 +198,9 @@ def figures(search, variant, trainings, table, seed):
     return found
 
 
-def rows(searches=SHOWN, tables=TUNING + HELD_OUT, variant="plain", seeds=48, most=100, jobs=None):
+def rows(
+    searches=SHOWN, tables=TUNING + HELD_OUT, variant="plain", seeds=SEEDS, most=100, jobs=None
+):
     shown = [count for count in TRAININGS if count <= most]
     yield header("trainings", *map(str, shown), f"to reach {TARGET}", "by table, over the columns")
     runs = [(table, seed) for table in tables for seed in range(seeds)]
@@ -217,7 +220,7 @@ if __name__ == "__main__":
     parser.add_argument("searches", nargs="*", default=SHOWN, help="; ".join(SEARCHES))
     parser.add_argument("--tables", nargs="+", choices=TUNING + HELD_OUT, default=TUNING + HELD_OUT)
     parser.add_argument("--variant", choices=VARIANTS, default="plain")
-    parser.add_argument("--seeds", type=int, default=48)
+    parser.add_argument("--seeds", type=int, default=SEEDS)
     parser.add_argument("--most", type=int, default=100, help="how many trainings")
     parser.add_argument("--jobs", type=int, help="how many processes; by default one for each core")
     for row in rows(**vars(parser.parse_args())):

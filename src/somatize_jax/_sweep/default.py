@@ -20,6 +20,7 @@ from somatize_jax._util import checks
 from somatize_jax.errors import SweepError
 from somatize_jax.goal import Goals
 from somatize_jax.sampler import base
+from somatize_jax.sampler._model.batches import RUNNING_SEEN
 from somatize_jax.sampler._model.cube import Cube
 from somatize_jax.sampler._model.guided import Context
 from somatize_jax.sampler._model.local import Local
@@ -29,8 +30,7 @@ from somatize_jax.space import Space, allowed
 from somatize_jax.space.knob import Knob
 
 _GP_TRIALS = 256  # in a longer sweep, the local search ends on better points, and costs less
-# The process sees no more running trials than this. Its waves are padded to it, to compile once.
-_GP_WAVE = 16
+_GP_WAVE = RUNNING_SEEN  # the process's widest wave, to which all are padded, to compile once
 _FEW_TRIALS = 64  # for so few, optimising its code takes longer than it saves
 
 

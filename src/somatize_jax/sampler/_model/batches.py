@@ -12,30 +12,30 @@ from somatize_jax._jax import runtime
 from somatize_jax.sampler._model.cube import Cube
 from somatize_jax.sampler._model.observations import Observations
 
-_RUNNING = 16  # how many of the running trials a model sees
+RUNNING_SEEN = 16  # how many of the running trials a model sees
 _ROUNDS = 16
 
 
 class Running(NamedTuple):
     """The latest trials that are running, latest first."""
 
-    units: Array  # [_RUNNING, knobs]
-    present: Array  # [_RUNNING]
+    units: Array  # [RUNNING_SEEN, knobs]
+    present: Array  # [RUNNING_SEEN]
 
     @classmethod
     def of(cls, observations: Observations) -> "Running":
         """Those of a history, less any that have since been added as ended."""
 
         def find() -> Running:
-            positions, present = observations.latest(observations.running, _RUNNING)
+            positions, present = observations.latest(observations.running, RUNNING_SEEN)
             same_point = observations.hashes[positions][:, None] == observations.hashes
             ended_later = observations.ended & (observations.index > positions[:, None])
             over = (same_point & ended_later).any(axis=1)
             return cls(observations.units(positions), present & ~over)
 
         def none() -> Running:
-            units = jnp.zeros((_RUNNING, observations.cube.knobs), jnp.float32)
-            return cls(units, jnp.zeros(_RUNNING, bool))
+            units = jnp.zeros((RUNNING_SEEN, observations.cube.knobs), jnp.float32)
+            return cls(units, jnp.zeros(RUNNING_SEEN, bool))
 
         return lax.cond(observations.running.any(), find, none)
 
@@ -43,7 +43,7 @@ class Running(NamedTuple):
         """These and the points at `numbers[points, knobs]`, which are later."""
         units = jnp.vstack([cube.active_units(numbers[::-1]), self.units])
         present = jnp.append(jnp.ones(len(numbers), bool), self.present)
-        return Running(units[:_RUNNING], present[:_RUNNING])
+        return Running(units[:RUNNING_SEEN], present[:RUNNING_SEEN])
 
 
 class Taken(NamedTuple):
